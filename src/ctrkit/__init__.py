@@ -1,0 +1,25 @@
+"""Click-through-rate prediction: a raw click log in, a calibrated model out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ctrkit.errors import CtrkitError, DataError, ModelFileError, SettingsError
+
+if TYPE_CHECKING:
+    from ctrkit.api import train
+    from ctrkit.model import Model, load
+
+__all__ = ["CtrkitError", "DataError", "Model", "ModelFileError", "SettingsError", "load", "train"]
+
+# Imported on first use, since they load torch.
+_HOMES = {"train": "api", "Model": "model", "load": "model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ctrkit' has no attribute {name!r}")
+    return getattr(import_module(f"ctrkit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from ctrkit.cli.app import main
+
+main()

@@ -1,0 +1,146 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import ctrkit
+from ctrkit.cli.flags import split_model_options, with_settings
+from ctrkit.errors import CtrkitError
+from ctrkit.files import check_output
+from ctrkit.settings import READING, make_settings
+
+app = typer.Typer(
+    help="Click-through-rate prediction: a raw click log in, a calibrated model out.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[list[str], typer.Argument(help="CSV, TSV or Parquet files, folders or globs.")]
+ModelFile = Annotated[Path, typer.Argument(help="A file written by `ctrkit train`.")]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings; flags override it.")]
+Encoding = Annotated[str, typer.Option(help="Encoding of text files.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress or messages.")]
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+@with_settings()
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="Where to save the model.")] = Path("model.ctr"),
+    valid: Annotated[
+        list[str] | None, typer.Option(help="Validation data; held out from DATA if absent.")
+    ] = None,
+    config: Config = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    **settings: Any,
+) -> None:
+    """Train a model on a click log."""
+    started = time.perf_counter()
+    from ctrkit.cli.show import describe_metrics, show
+    from ctrkit.io.source import data_paths
+
+    paths, options = split_model_options(data)
+    check_output(out, [*data_paths(paths + (valid or [])), *([config] if config else [])])
+    model = ctrkit.train(paths, valid=valid, config=config, quiet=quiet, **settings | options)
+    model.save(out)
+    seconds = model.summary["seconds"] | {"total": time.perf_counter() - started}
+    text = describe_metrics(model.summary, "validation rows")
+    text += f"\nSaved {out} after {seconds['total']:.1f} s."
+    show(model.summary | {"seconds": seconds, "model": str(out)}, text, as_json)
+
+
+@app.command()
+def predict(
+    model: ModelFile,
+    data: Data,
+    out: Annotated[Path, typer.Option(help="A .csv, .tsv or .parquet file for the scores.")],
+    keep: Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy.")] = "",
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Write each row's click probability, in input order."""
+    from ctrkit.cli.show import show
+
+    check_output(out, [model])
+    kept = [name.strip() for name in keep.split(",") if name.strip()]
+    rows = ctrkit.load(model).predict_to(data, out, keep=kept, encoding=encoding, quiet=quiet)
+    show({"rows": rows, "out": str(out)}, f"Wrote {rows:,} probabilities to {out}.", as_json)
+
+
+@app.command()
+def evaluate(
+    model: ModelFile, data: Data, encoding: Encoding = "utf-8", as_json: Json = False
+) -> None:
+    """Measure a model on labelled rows."""
+    from ctrkit.cli.show import describe_metrics, show
+
+    metrics = ctrkit.load(model).evaluate(data, encoding=encoding)
+    show(metrics, describe_metrics(metrics), as_json)
+
+
+@app.command()
+@with_settings(only=READING)
+def inspect(
+    data: Annotated[list[str], typer.Argument(help="Data files, or one model file.")],
+    config: Config = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Show how each column is read and why, or what a model holds."""
+    from ctrkit import artifact
+    from ctrkit.cli.inspection import inspect_data, inspect_model
+    from ctrkit.cli.show import show
+
+    first = Path(data[0])
+    if first.suffix == ".ctr" or (first.is_file() and artifact.is_model_file(first)):
+        show(*inspect_model(first), as_json)
+    else:
+        show(*inspect_data(data, make_settings(settings, config)), as_json)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="Folder for the log, model and scores.")] = Path(
+        "ctrkit-demo"
+    ),
+    rows: Annotated[int, typer.Option(min=1000, help="Size of the generated log.")] = 120_000,
+    as_json: Json = False,
+) -> None:
+    """Generate an ad log, train on it, and score its last days."""
+    from ctrkit.cli.show import describe_metrics, show
+    from ctrkit.demo import ad_log
+    from ctrkit.io.output import write_batches
+    from ctrkit.reporter import Reporter
+
+    say = Reporter().say
+    out.mkdir(parents=True, exist_ok=True)
+    past, recent, saved = out / "demo-train.csv", out / "demo-test.csv", out / "demo.ctr"
+    log, cut = ad_log(rows), rows * 5 // 6
+    write_batches(iter(log[:cut].to_batches()), past)
+    write_batches(iter(log[cut:].to_batches()), recent)
+    say(f"Generated {rows:,} ad impressions; they are made up, not real traffic.")
+    say(f"\n$ ctrkit train {past} --label click --out {saved}")
+    model = ctrkit.train(past, label="click")
+    model.save(saved)
+    scores = out / "demo-scores.csv"
+    say(f"\n$ ctrkit predict {saved} {recent} --keep user_id,ad_id --out {scores}")
+    model.predict_to(recent, scores, keep=["user_id", "ad_id"])
+    say(f"\n$ ctrkit evaluate {saved} {recent}")
+    metrics = model.evaluate(recent)
+    show(metrics, describe_metrics(metrics, "later rows"), as_json)
+
+
+def main() -> None:
+    try:
+        app(prog_name="ctrkit")
+    except (CtrkitError, OSError, MemoryError) as error:
+        sys.exit(f"error: {error or 'out of memory'}")

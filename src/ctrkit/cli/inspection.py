@@ -1,0 +1,40 @@
+"""What `ctrkit inspect` reports. Neither kind of input needs torch."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ctrkit import artifact
+from ctrkit.cli.show import describe_metrics
+from ctrkit.features.infer import infer_schema, open_training_data
+from ctrkit.features.schema import Schema
+from ctrkit.reporter import describe_columns
+from ctrkit.settings import Settings
+
+
+def inspect_data(paths: list[str], settings: Settings) -> tuple[dict[str, Any], str]:
+    return _columns(infer_schema(open_training_data(paths, settings), settings))
+
+
+def inspect_model(path: Path) -> tuple[dict[str, Any], str]:
+    state = artifact.read(path)
+    result, columns = _columns(Schema.from_dict(state["encoder"]["schema"]))
+    settings, summary = Settings.from_dict(state["settings"]).flat(), state["summary"]
+    table_rows = len(state["predictor"]["table"])
+    lines = [
+        f"{settings['model']}, trained on {summary['training_rows']:,} rows by ctrkit "
+        f"{state['ctrkit']}, with {table_rows:,} table rows",
+        columns,
+        "Settings:",
+        *(f"  {name} = {value!r}" for name, value in settings.items() if value != ()),
+        describe_metrics(summary, "validation rows"),
+    ]
+    result |= {"settings": settings, "table_rows": table_rows, "summary": summary}
+    return result, "\n".join(lines)
+
+
+def _columns(schema: Schema) -> tuple[dict[str, Any], str]:
+    text = f"Columns:\n{describe_columns(schema.columns)}"
+    if schema.time:
+        text += f"\nEvent times: {schema.time!r}"
+    return {"columns": [asdict(column) for column in schema.columns], "time": schema.time}, text

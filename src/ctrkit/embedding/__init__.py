@@ -1,0 +1,1 @@
+"""The one embedding table: lookup, gradients and sparse optimizers."""

@@ -1,0 +1,87 @@
+"""Adam, for the table's touched rows and for the network's dense weights."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import prange
+
+from ctrkit.jit import inline, parallel_kernel, prefetch, unsigned
+
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+# Moments that decay for long would become subnormal, which some processors handle very slowly.
+_NEGLIGIBLE = np.float32(1e-30)
+_AHEAD = 6
+_DENSE_BLOCK = 4096
+
+
+class Step(NamedTuple):
+    """The rate and epsilon have Adam's bias correction folded in."""
+
+    number: int
+    rate: np.float32
+    epsilon: np.float32
+    penalty: np.float32
+
+    @classmethod
+    def at(cls, number: int, rate: float, penalty: float) -> "Step":
+        scale = (1 - _BETA2**number) ** 0.5
+        rate *= scale / (1 - _BETA1**number)
+        return cls(number, np.float32(rate), np.float32(_EPSILON * scale), np.float32(penalty))
+
+
+@inline
+def _adam(gradient: Any, mean: Any, square: Any, step: Any) -> tuple[Any, Any, Any]:
+    """The change in a weight, and its two new moments."""
+    mean += np.float32(1 - _BETA1) * (gradient - mean)
+    square += np.float32(1 - _BETA2) * (gradient * gradient - square)
+    mean = mean if abs(mean) > _NEGLIGIBLE else np.float32(0)
+    square = max(square, _NEGLIGIBLE)
+    return -step.rate * mean / (np.sqrt(square) + step.epsilon), mean, square
+
+
+@parallel_kernel
+def update_rows(
+    table: Any, moments: Any, last_steps: Any, touched: Any, step: Any, workers: int
+) -> None:
+    """Step the touched rows and clear their gradients.
+
+    A row pays the penalty for every step since it was last touched, so that the penalty acts
+    on the whole table at the cost of a sparse update.
+    """
+    starts, ends, distinct, _, gradients = touched
+    width = table.shape[1]
+    for worker in prange(workers):
+        for field in range(len(ends)):
+            count = ends[field] - starts[field]
+            first = starts[field] + count * worker // workers
+            last = starts[field] + count * (worker + 1) // workers
+            for slot in range(first, last):
+                coming = np.int64(distinct[unsigned(min(slot + _AHEAD, last - 1))])
+                prefetch(last_steps, coming)
+                for cell in range(0, min(width, 48) + 15, 16):
+                    prefetch(table, coming * width + min(cell, width - 1))
+                for cell in range(0, min(2 * width, 48) + 15, 16):
+                    prefetch(moments, coming * 2 * width + min(cell, 2 * width - 1))
+                row, at = unsigned(distinct[unsigned(slot)]), unsigned(slot)
+                penalty = step.penalty * np.float32(step.number - last_steps[row])
+                last_steps[row] = step.number
+                for d in range(unsigned(width)):
+                    gradient = gradients[at, d] + penalty * table[row, d]
+                    change, moments[row, 0, d], moments[row, 1, d] = _adam(
+                        gradient, moments[row, 0, d], moments[row, 1, d], step
+                    )
+                    table[row, d] += change
+                    gradients[at, d] = 0
+
+
+@parallel_kernel
+def update_dense(weights: Any, moments: Any, gradients: Any, step: Any) -> None:
+    """Step every weight and clear its gradient."""
+    for block in prange((len(weights) + _DENSE_BLOCK - 1) // _DENSE_BLOCK):
+        last = min((block + 1) * _DENSE_BLOCK, len(weights))
+        for at in range(unsigned(block * _DENSE_BLOCK), unsigned(last)):
+            change, moments[0, at], moments[1, at] = _adam(
+                gradients[at], moments[0, at], moments[1, at], step
+            )
+            weights[at] += change
+            gradients[at] = 0

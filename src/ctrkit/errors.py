@@ -1,0 +1,32 @@
+"""Mistakes that a user can put right. The command line shows them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class CtrkitError(ValueError):
+    """Base of every error that ctrkit raises on purpose."""
+
+
+class DataError(CtrkitError):
+    """The data cannot be read as asked."""
+
+
+class SettingsError(CtrkitError):
+    """A setting is unknown, out of range or at odds with another."""
+
+
+class ModelFileError(CtrkitError):
+    """The file is not a whole model that this version can open."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    close = get_close_matches(name, choices, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"the choices are {listing(choices, 40)}"

@@ -1,0 +1,1 @@
+"""Arrow batches to weighted bags of table rows."""

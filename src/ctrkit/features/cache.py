@@ -1,0 +1,172 @@
+"""Parsed rows on disk, read back in windows that each sample the whole input.
+
+Rows are stored in chunks, each shuffled as it is written. A window takes one slice of every
+chunk and is shuffled again, so a sorted log costs one write and no more memory than a window.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+
+from ctrkit.errors import SettingsError
+from ctrkit.features.rows import ORDER, Key, Rows, Values, list_array, list_parts
+from ctrkit.jit import kernel, prefetch, unsigned
+
+WINDOW_CELLS = 1 << 21
+_CELL_BYTES = 4
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    rows: int
+    start: int  # in cells, like every position in the file
+    item_starts: dict[Key, int]
+
+
+def scratch_file(folder: str | None) -> IO[bytes]:
+    """A file without a name, which the system removes even if the process is killed."""
+    try:
+        return tempfile.TemporaryFile(dir=folder)
+    except OSError as error:
+        raise SettingsError(f"cache_dir: cannot write in {folder}: {error.strerror}") from None
+
+
+class RowCache:
+    """In a chunk, a row is a run of 4-byte cells. A list is two: where it starts, and how long."""
+
+    def __init__(self, file: IO[bytes], rng: np.random.Generator) -> None:
+        self.rows = 0
+        self._file, self._rng = file, rng
+        self._types: dict[Key, np.dtype | None] = {}  # None for a list
+        self._chunks: list[_Chunk] = []
+        self._cells = 0
+        self._pending: list[Rows] = []
+        self._pending_cells = 0
+
+    def append(self, rows: Rows) -> None:
+        # Chunks end at the same rows however the input was cut, so every format trains alike.
+        while len(rows):
+            filled = self._pending_cells + np.cumsum(_cells_per_row(rows))
+            cut = min(int(np.searchsorted(filled, WINDOW_CELLS)) + 1, len(rows))
+            self._pending.append(rows.slice(0, cut))
+            self._pending_cells = int(filled[cut - 1])
+            self.rows += cut
+            if self._pending_cells >= WINDOW_CELLS:
+                self.flush()
+            rows = rows.slice(cut, len(rows))
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        rows = Rows.concatenate(self._pending)
+        self._pending, self._pending_cells = [], 0
+        order = self._rng.permutation(len(rows))
+        columns, item_starts = [], {}
+        for key, values in rows.columns.items():
+            if isinstance(values, np.ndarray):
+                self._types[key] = values.dtype
+                columns.append(values.view(np.int32))
+            else:
+                self._types[key] = None
+                lengths, items = list_parts(values.take(order))
+                item_starts[key] = self._write(items)
+                bounds = np.empty((2, len(rows)), np.int32)
+                bounds[:, order] = np.cumsum(lengths) - lengths, lengths
+                columns.extend(bounds)
+        matrix = np.stack(columns).T.copy().take(order, axis=0)
+        self._chunks.append(_Chunk(len(rows), self._write(matrix), item_starts))
+
+    def windows(
+        self,
+        rng: np.random.Generator | None = None,
+        *,
+        where: Callable[[np.ndarray], np.ndarray] | None = None,
+        least_rows: int = 1,
+    ) -> Iterator[Rows]:
+        """Every row once, in a new order if `rng` is given. `where` filters on the ORDER column."""
+        self.flush()
+        count = max(1, min(-(-self._cells // WINDOW_CELLS), self.rows // least_rows))
+        turns = rng.integers(count, size=len(self._chunks)) if rng else range(len(self._chunks))
+        for window in range(count):
+            slices = []
+            for chunk, turn in zip(self._chunks, turns, strict=True):
+                piece = (window + turn) % count
+                slices.append(
+                    (chunk, chunk.rows * piece // count, chunk.rows * (piece + 1) // count)
+                )
+            rows = self._gather([piece for piece in slices if piece[2] > piece[1]], rng, where)
+            if len(rows):
+                yield rows
+
+    def _gather(
+        self,
+        slices: list[tuple[_Chunk, int, int]],
+        rng: np.random.Generator | None,
+        where: Callable[[np.ndarray], np.ndarray] | None,
+    ) -> Rows:
+        spans = [2 if kind is None else 1 for kind in self._types.values()]
+        places = dict(zip(self._types, np.cumsum(spans) - spans, strict=True))
+        width = sum(spans)
+        matrix = np.empty((sum(stop - start for _, start, stop in slices), width), np.int32)
+        items: dict[Key, list[np.ndarray]] = {key: [] for key in self._chunks[0].item_starts}
+        filled = 0
+        for chunk, start, stop in slices:
+            piece = self._read(chunk.start + start * width, matrix[filled : filled + stop - start])
+            filled += len(piece)
+            for key, item_start in chunk.item_starts.items():
+                first, lengths = piece[0, places[key]], piece[:, places[key] + 1]
+                room = np.empty(lengths.sum(), np.int32)
+                items[key].append(self._read(item_start + int(first), room))
+        order = np.arange(len(matrix))
+        if where:
+            order = np.flatnonzero(where(matrix[:, places[ORDER]].view(np.float32)))
+        if rng:
+            rng.shuffle(order)
+        cells = np.empty((width, len(order)), np.int32)
+        _transpose_rows(matrix, order, cells)
+        columns: dict[Key, Values] = {}
+        for key, kind in self._types.items():
+            if kind is None:
+                lists = list_array(matrix[:, places[key] + 1], np.concatenate(items[key]))
+                columns[key] = lists.take(order)
+            else:
+                columns[key] = cells[places[key]].view(kind)
+        return Rows(columns)
+
+    def _write(self, cells: np.ndarray) -> int:
+        start = self._cells
+        self._file.seek(start * _CELL_BYTES)
+        self._file.write(cells.data)
+        self._cells += cells.size
+        return start
+
+    def _read(self, start: int, cells: np.ndarray) -> np.ndarray:
+        self._file.seek(start * _CELL_BYTES)
+        self._file.readinto(cells.data)  # type: ignore[attr-defined]
+        return cells
+
+
+def _cells_per_row(rows: Rows) -> np.ndarray:
+    cells = np.full(len(rows), len(rows.columns))
+    for values in rows.columns.values():
+        if not isinstance(values, np.ndarray):
+            cells += 1 + np.diff(values.offsets.to_numpy())
+    return cells
+
+
+@kernel
+def _transpose_rows(matrix: Any, order: Any, columns: Any) -> None:
+    """`columns[:] = matrix[order].T`, in strips that stay in cache."""
+    width, strip = matrix.shape[1], 32
+    for first in range(0, len(order), strip):
+        last = min(first + strip, len(order))
+        for row in range(last, min(last + strip, len(order))):
+            for cell in range(0, width + 15, 16):
+                prefetch(matrix, order[row] * width + cell)
+        for column in range(width):
+            for row in range(first, last):
+                source = unsigned(order[unsigned(row)])
+                columns[unsigned(column), unsigned(row)] = matrix[source, unsigned(column)]

@@ -1,0 +1,126 @@
+"""Arrow columns of any type to text, numbers, times and lists, by one set of rules."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Lower case. These include every spelling that pandas turns into a null when it reads a file.
+MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n")
+MAX_LIST_ITEMS = 100_000
+_EXACT_INTEGERS = 2.0**53
+_EPOCH_SECONDS = 1e11  # the year 5138; larger counts are of a finer unit
+
+
+class CellError(Exception):
+    """A cell that cannot be read. The parser adds the file, line and column."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(problem)
+        self.row = row
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_nested(kind) and hasattr(kind, "value_type"))
+
+
+def refuse_any(wrong: np.ndarray, cells: pa.Array, problem: str) -> None:
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise CellError(row, f"{_shown(cells, row)} {problem}")
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if pa.types.is_floating(cells.type):
+        # Arrow would write a large whole float as 1e+10, which is not how its id is spelled.
+        values = cells.to_numpy(zero_copy_only=False).astype(np.float64)
+        whole = (values == np.floor(values)) & (np.abs(values) <= _EXACT_INTEGERS)
+        integers = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
+        return pc.if_else(whole, integers, cells.cast(pa.string()))
+    return _convert(cells, lambda part: part.cast(pa.string()), "is not text or a number")
+
+
+def as_clean_text(cells: pa.Array) -> pa.Array:
+    """Text without the space around it, and with nulls for the spellings of missing."""
+    text = pc.ascii_trim_whitespace(as_text(cells))
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING)), None, text)
+
+
+def as_numbers(cells: pa.Array, decimal_comma: bool = False) -> np.ndarray:
+    """Float64, with NaN for whatever is missing or infinite."""
+    try:
+        numbers = cells.cast(pa.float64(), safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        text = as_clean_text(cells)
+        if decimal_comma:
+            text = pc.replace_substring(text, ",", ".")
+        problem = "is not a number; mend it, or declare the column with --categorical"
+        numbers = _convert(text, lambda part: part.cast(pa.float64()), problem)
+    values = numbers.to_numpy(zero_copy_only=False)
+    return np.where(np.isinf(values), np.nan, values)
+
+
+def as_seconds(cells: pa.Array) -> np.ndarray:
+    """Seconds since 1970 in UTC, which a time without a zone is taken to be; NaN if missing."""
+    if not (pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):
+        try:
+            return _epoch_seconds(as_numbers(cells))
+        except CellError:
+            problem = "is not an ISO 8601 time such as 2024-05-31 18:30:00"
+            cells = _convert(as_clean_text(cells), _parse_times, problem)
+    micros = cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
+    return np.asarray(micros.to_numpy(zero_copy_only=False) / 1e6)
+
+
+def as_lists(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
+    """Each row's number of items, and all the items in order."""
+    lists = cells if is_list(cells.type) else pc.split_pattern(as_text(cells), separator)
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    refuse_any(lengths > MAX_LIST_ITEMS, cells, f"has more than {MAX_LIST_ITEMS:,} items")
+    try:
+        return lengths, as_text(lists.flatten())
+    except CellError as error:
+        row = int(np.searchsorted(lengths.cumsum(), error.row, side="right"))
+        raise CellError(row, str(error)) from None
+
+
+def _epoch_seconds(counts: np.ndarray) -> np.ndarray:
+    for _finer_unit in ("ms", "us", "ns"):
+        counts = np.where(np.abs(counts) > _EPOCH_SECONDS, counts / 1000, counts)
+    return counts
+
+
+def _parse_times(text: pa.Array) -> pa.Array:
+    try:
+        return text.cast(pa.timestamp("us"))
+    except pa.ArrowInvalid:  # Arrow wants a zone on all or on none, and whole microseconds
+        text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
+        text = pc.replace_substring_regex(text, r"^([\d-]{10})$", r"\1T00")
+        text = pc.replace_substring_regex(text, r"([T ][\d:.]+)( ?UTC)?$", r"\1Z")
+        return text.cast(pa.timestamp("us", "UTC"))
+
+
+def _convert(cells: pa.Array, convert: Callable[[pa.Array], pa.Array], problem: str) -> pa.Array:
+    """`convert(cells)`; if that fails, bisect for the first cell at fault."""
+
+    def attempt(part: pa.Array) -> pa.Array | None:
+        try:
+            return convert(part)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
+
+    if (converted := attempt(cells)) is not None:
+        return converted
+    low, high = 0, len(cells)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if attempt(cells[low:middle]) is None else (middle, high)
+    raise CellError(low, f"{_shown(cells, low)} {problem}")
+
+
+def _shown(cells: pa.Array, row: int) -> str:
+    value = cells[row].as_py()
+    return "an empty cell" if value is None else f"{value!r:.60}"

@@ -1,0 +1,74 @@
+"""What one pass over the training rows learns about them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ctrkit.features.rows import LABEL, WEIGHT, Key, Rows, list_parts
+from ctrkit.features.vocabulary import MISSING_CODE, with_room
+from ctrkit.jit import kernel, unsigned
+
+_SAMPLE_ROWS = 40_000
+
+
+@dataclass
+class Profile:
+    rows: int = 0
+    clicks: int = 0
+    weight: float = 0.0
+    click_weight: float = 0.0
+    counts: dict[Key, np.ndarray] = field(default_factory=dict)  # of each code
+    missing: dict[Key, np.ndarray] = field(default_factory=dict)  # among non-clicks and clicks
+    ranges: dict[Key, tuple[float, float]] = field(default_factory=dict)  # of numbers
+    samples: dict[Key, np.ndarray] = field(default_factory=dict)  # of numbers that are present
+
+    def add(self, rows: Rows) -> None:
+        labels = rows[LABEL]
+        weights = rows.columns.get(WEIGHT, np.ones_like(labels)).astype(np.float64)
+        self.rows += len(rows)
+        self.clicks += int(labels.sum())
+        self.weight += float(weights.sum())
+        self.click_weight += float((weights * labels).sum())
+        for key, values in rows.columns.items():
+            if not key[0]:
+                continue
+            if not isinstance(values, np.ndarray):
+                lengths, items = list_parts(values)
+                absent = lengths == 0
+                self._count(key, items)
+            elif values.dtype == np.int32:
+                absent = values == MISSING_CODE
+                self._count(key, values)
+            else:
+                absent = np.isnan(values)
+                self._measure(key, values, absent)
+            total = np.count_nonzero(absent)
+            clicked = np.count_nonzero(absent & (labels > 0)) if total else 0
+            self.missing[key] = self.missing.get(key, 0) + np.array([total - clicked, clicked])
+
+    def _count(self, key: Key, codes: np.ndarray) -> None:
+        counts = self.counts.get(key, np.zeros(2, np.uint32))
+        self.counts[key] = with_room(counts, int(codes.max(initial=0)) + 1)
+        _add_counts(codes, self.counts[key])
+
+    def _measure(self, key: Key, values: np.ndarray, absent: np.ndarray) -> None:
+        low, high = self.ranges.get(key, (np.inf, -np.inf))
+        self.ranges[key] = np.fmin.reduce(values, initial=low), np.fmax.reduce(values, initial=high)
+        sample = self.samples.get(key, values[:0])
+        if len(sample) < _SAMPLE_ROWS:  # any window is a fair sample of the whole input
+            self.samples[key] = np.concatenate([sample, values[~absent]])
+
+
+def profile_of(windows: Iterable[Rows]) -> Profile:
+    profile = Profile()
+    for rows in windows:
+        profile.add(rows)
+    return profile
+
+
+@kernel
+def _add_counts(codes: Any, counts: Any) -> None:
+    for code in codes:
+        counts[unsigned(code)] += counts[unsigned(code)] < 0xFFFFFFFF

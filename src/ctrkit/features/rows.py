@@ -1,0 +1,50 @@
+"""Parsed rows: compact, independent of any setting, and cheap to shuffle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+Values = np.ndarray | pa.ListArray
+# A column's name and what was derived from it, such as ("seen_at", "hour").
+Key = tuple[str, str]
+LABEL, WEIGHT, ORDER = ("", "label"), ("", "weight"), ("", "order")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Columns of int32 codes, of float32 numbers, or of lists of codes."""
+
+    columns: dict[Key, Values]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __getitem__(self, key: Key) -> Values:
+        return self.columns[key]
+
+    def slice(self, start: int, stop: int) -> "Rows":
+        return Rows({key: values[start:stop] for key, values in self.columns.items()})
+
+    def take(self, positions: np.ndarray) -> "Rows":
+        return Rows({key: values.take(positions) for key, values in self.columns.items()})
+
+    @staticmethod
+    def concatenate(pieces: Sequence["Rows"]) -> "Rows":
+        def join(arrays: list[Values]) -> Values:
+            is_scalar = isinstance(arrays[0], np.ndarray)
+            return np.concatenate(arrays) if is_scalar else pa.concat_arrays(arrays)
+
+        return Rows({key: join([piece[key] for piece in pieces]) for key in pieces[0].columns})
+
+
+def list_array(lengths: np.ndarray, items: np.ndarray) -> pa.ListArray:
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return pa.ListArray.from_arrays(offsets, items)
+
+
+def list_parts(lists: pa.ListArray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of `list_array`."""
+    return np.diff(lists.offsets.to_numpy()), np.array(lists.flatten().to_numpy())

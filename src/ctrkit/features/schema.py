@@ -1,0 +1,53 @@
+"""How each column of the data is read."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ctrkit.io.part import Expected
+
+Kind = Literal["category", "id", "number", "list", "timestamp", "label", "weight", "ignored"]
+DECLARED = "declared"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    reason: str
+    separator: str = "|"  # between the items of a list that arrives as text
+    ignore_case: bool = False  # true and false are spelled differently by every writer
+    decimal_comma: bool = False
+
+    @property
+    def is_feature(self) -> bool:
+        return self.kind not in ("label", "weight", "ignored")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Every column of the training data, in its order."""
+
+    columns: tuple[Column, ...]
+    time: str | None = None
+    # The label's value for a click and for none, where they are not a usual pair.
+    label_values: tuple[str, ...] = ()
+
+    @property
+    def features(self) -> list[Column]:
+        return [column for column in self.columns if column.is_feature]
+
+    def named(self, kind: Kind) -> str | None:
+        return next((column.name for column in self.columns if column.kind == kind), None)
+
+    def expected(self) -> Expected:
+        """What a file to score may look like: as in training, or without label and weight."""
+        layouts = {
+            tuple(column.name for column in self.columns if column.kind not in absent): None
+            for absent in ((), ("label",), ("label", "weight"))
+        }
+        return Expected([column.name for column in self.features], list(layouts))
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Schema":
+        columns = tuple(Column(**column) for column in saved["columns"])
+        return cls(columns, saved["time"], tuple(saved["label_values"]))

@@ -1,0 +1,39 @@
+"""Writing files so that a failure never harms what was there."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ctrkit.errors import SettingsError
+
+
+def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before the work starts, an output that could not or must not be written."""
+    if path.exists() and not path.is_file():
+        raise SettingsError(f"cannot write {path}: it is not a regular file")
+    if not path.parent.is_dir():
+        raise SettingsError(f"cannot write {path}: there is no folder {path.parent}")
+    if not os.access(path.parent, os.W_OK):
+        raise SettingsError(f"cannot write {path}: the folder is read-only")
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise SettingsError(f"{path} is also an input; choose another output")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` if the block succeeds."""
+    check_output(path)
+    path = path.resolve()
+    scratch = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
+    try:
+        scratch.touch()
+        mode = (path if path.exists() else scratch).stat().st_mode
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.chmod(mode)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

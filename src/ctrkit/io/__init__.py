@@ -1,0 +1,1 @@
+"""Files and frames to a stream of Arrow batches, and scores back to files."""

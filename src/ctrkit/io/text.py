@@ -1,0 +1,196 @@
+"""Delimited text, plain or compressed. Every cell is read as text; the schema casts it later."""
+
+import codecs
+import csv
+import io
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from ctrkit.errors import DataError, SettingsError
+from ctrkit.io.part import Expected
+
+# A record has to fit in a block. Arrow reads up to 32 blocks ahead, which bounds their size.
+MAX_RECORD_BYTES = 2 << 20
+_HEAD_CHARACTERS = 1 << 15
+_MOST_TITLE_LINES = 20
+
+
+class TextFile:
+    def __init__(self, path: Path, expected: Expected, encoding: str) -> None:
+        self.name = str(path)
+        self._path = path
+        try:
+            self._encoding = codecs.lookup(encoding).name
+        except LookupError:
+            raise SettingsError(f"encoding: {encoding!r} is not a known encoding") from None
+        lines = self._head()
+        header_line = None if expected.positional else _line_naming(expected.names, lines)
+        self._title_lines = header_line or 0
+        self._delimiter, self._quoted, seems_headed = _sniff("".join(lines[self._title_lines :]))
+        self._header_end, first = next(self._records())
+        first = [cell.strip() for cell in first]
+        positions = [str(position) for position in range(len(first))]
+        if expected.positional:
+            # pandas heads unnamed columns 0, 1, 2; with two columns that is also a data row.
+            headed = first == positions and len(first) > 2
+        else:
+            headed = bool(expected.names) or seems_headed
+        if headed:
+            self.columns = [
+                name or position for name, position in zip(first, positions, strict=True)
+            ]
+        else:
+            self._header_end = 0
+            self.columns = self._layout(positions, expected.layouts)
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        last = self.columns[-1]
+        wanted = list(dict.fromkeys([*columns, last]))
+        if next(self._data_records(), None) is None:
+            return
+        try:
+            reader = arrow_csv.open_csv(
+                pa.input_stream(self._path),
+                arrow_csv.ReadOptions(
+                    column_names=self.columns,
+                    skip_rows=self._header_end,
+                    block_size=MAX_RECORD_BYTES,
+                    encoding=self._encoding.removesuffix("-sig").replace("utf-8", "utf8"),
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self._delimiter,
+                    quote_char='"' if self._quoted else False,
+                    newlines_in_values=self._quoted,
+                    invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+                ),
+                arrow_csv.ConvertOptions(
+                    include_columns=wanted,
+                    column_types=dict.fromkeys(wanted, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+            row = 0
+            for batch in reader:
+                self._refuse_swallowed_rows(batch[last], row)
+                row += len(batch)
+                yield batch.select(columns)
+        except (pa.ArrowInvalid, UnicodeError, OSError) as error:
+            raise DataError(self._explain(error)) from None
+
+    def place(self, row: int) -> str:
+        # Arrow counts records, but people look for lines.
+        line, _ = next(islice(self._data_records(), row, None))
+        return f"{self.name}, line {line}"
+
+    def _lines(self) -> Iterator[str]:
+        encoding = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
+        number = 0
+        try:
+            stream = pa.input_stream(self._path)
+            with io.TextIOWrapper(stream, encoding, "surrogateescape", newline="") as text:
+                while line := text.readline(MAX_RECORD_BYTES):
+                    number += 1
+                    if len(line) == MAX_RECORD_BYTES:
+                        raise DataError(f"{self.name}, line {number}: longer than the 2 MiB limit")
+                    if re.search("[\0\udc80-\udcff]", line):
+                        raise DataError(
+                            f"{self.name}, line {number}: not {self._encoding} text; "
+                            "if it is text, name its encoding with --encoding"
+                        )
+                    yield line
+        except (OSError, UnicodeError) as error:
+            raise DataError(f"cannot read {self.name}: {error}") from None
+
+    def _head(self) -> list[str]:
+        lines: list[str] = []
+        size = 0
+        for line in self._lines():
+            lines.append(line)
+            size += len(line)
+            if size > _HEAD_CHARACTERS and len(lines) > _MOST_TITLE_LINES:
+                break
+        if not any(line.strip() for line in lines):
+            raise DataError(f"{self.name} is empty")
+        return lines
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """Each record below the title, with the line it ends on."""
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+        reader = csv.reader(
+            islice(self._lines(), self._title_lines, None),
+            delimiter=self._delimiter,
+            quoting=csv.QUOTE_MINIMAL if self._quoted else csv.QUOTE_NONE,
+        )
+        line = self._title_lines
+        try:
+            for cells in reader:
+                line = self._title_lines + reader.line_num
+                if len(cells) > 1 or "".join(cells).strip():
+                    yield line, cells
+        except csv.Error:
+            raise DataError(f"{self.name}, line {line + 1}: a quote is never closed") from None
+
+    def _data_records(self) -> Iterator[tuple[int, list[str]]]:
+        """Each data record, with the line it starts on."""
+        for end, cells in self._records():
+            if end > self._header_end:
+                yield end - sum(cell.count("\n") for cell in cells), cells
+
+    def _layout(self, positions: list[str], layouts: Sequence[Sequence[str]]) -> list[str]:
+        for layout in layouts or [positions]:
+            if len(layout) == len(positions):
+                return list(layout)
+        lengths = " or ".join(str(len(layout)) for layout in layouts)
+        raise DataError(f"{self.name} has {len(positions)} columns, but the model needs {lengths}")
+
+    def _refuse_swallowed_rows(self, last_column: pa.Array, first_row: int) -> None:
+        """An unclosed quote in the last column takes in the rows below, and Arrow accepts that."""
+        for row in pc.indices_nonzero(pc.match_substring(last_column, "\n")).to_pylist():
+            inner = last_column[row].as_py().split("\n")[1:-1]
+            if {line.count(self._delimiter) for line in inner} == {len(self.columns) - 1}:
+                raise DataError(f"{self.place(first_row + row)}: a quote is never closed")
+
+    def _explain(self, error: Exception) -> str:
+        for line, cells in self._data_records():
+            if len(cells) != len(self.columns):
+                return (
+                    f"{self.name}, line {line}: expected {len(self.columns)} cells separated by "
+                    f"{self._delimiter!r}, found {len(cells)}"
+                )
+        return f"cannot read {self.name}: {error}"
+
+
+def _line_naming(names: Sequence[str], lines: list[str]) -> int | None:
+    """The first line near the top that holds most of `names`. Anything above it is a title."""
+    wanted = {name.casefold() for name in names}
+    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        cells = {cell.strip().strip('"').casefold() for cell in re.split("[,;|\t]", line)}
+        if len(cells & wanted) > len(wanted) / 2:
+            return number
+    return None
+
+
+@lru_cache(maxsize=8)
+def _sniff(head: str) -> tuple[str, bool, bool]:
+    """The delimiter, whether quotes are syntax, and whether the first row looks like a header."""
+    import duckdb
+
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=dict(offline)) as database:
+        sample = Path(folder, "head.csv")
+        sample.write_text(re.sub("\r\n?", "\n", head).lstrip("\n"), encoding="utf-8", newline="")
+        query = "SELECT Delimiter, Quote, HasHeader FROM sniff_csv(?, ignore_errors = true)"
+        try:
+            delimiter, quote, headed = database.execute(query, [str(sample)]).fetchall()[0]
+        except duckdb.Error:  # reading with the defaults will name the line at fault
+            return ",", True, True
+    return delimiter, delimiter != "\t" or quote == '"' or '"' not in head, headed

@@ -1,0 +1,73 @@
+"""How Numba kernels are compiled, and the two primitives that several of them share."""
+
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+}
+# Numba's fallback threading layer aborts the process if two threads enter it at once.
+_ONE_LAUNCH = threading.Lock()
+
+# Numba checks every signed index for wrap-around, which keeps inner loops from vectorising.
+unsigned: Any = np.uint64
+
+
+def kernel(function: Function, **options: Any) -> Function:
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
+    except RuntimeError:  # no folder is writable, so compile in each process
+        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+
+
+def inline(function: Function) -> Function:
+    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+
+
+def parallel_kernel(function: Function) -> Function:
+    compiled = kernel(function, parallel={"prange": True})
+
+    @wraps(function)
+    def launch(*arguments: Any) -> Any:
+        with _ONE_LAUNCH:
+            return compiled(*arguments)
+
+    return cast(Function, launch)
+
+
+@inline
+def scramble(value: Any) -> Any:
+    """The SplitMix64 finaliser: 64 well-mixed bits for each integer."""
+    bits = unsigned(value) * unsigned(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> unsigned(30))) * unsigned(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> unsigned(27))) * unsigned(0x94D049BB133111EB)
+    return bits ^ (bits >> unsigned(31))
+
+
+def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
+    """Start loading `array.flat[position]` into cache. Any position is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        i32 = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, i32(0), i32(3), i32(1)])  # read, keep close, data
+
+    return numba.void(array, numba.int64), generate
+
+
+prefetch: Any = intrinsic(_prefetch)

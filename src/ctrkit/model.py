@@ -1,0 +1,132 @@
+"""A trained model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ctrkit import artifact
+from ctrkit.analysis.metrics import Metrics
+from ctrkit.errors import ModelFileError, SettingsError
+from ctrkit.features.encoder import Encoder
+from ctrkit.features.schema import Column
+from ctrkit.files import check_output
+from ctrkit.io.output import write_batches
+from ctrkit.io.source import Source, data_paths
+from ctrkit.models.registry import MODELS
+from ctrkit.reporter import Reporter
+from ctrkit.settings import Settings
+from ctrkit.training.evaluation import evaluate
+from ctrkit.training.job import Fitted
+from ctrkit.training.predictor import Predictor
+from ctrkit.training.runtime import using_threads
+
+PROBABILITY = "probability"
+
+
+class Model:
+    """Made by `ctrkit.train` or `ctrkit.load`. Its methods take data in any form `train` does."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting it was trained with, including those that the preset chose."""
+        settings: dict[str, Any] = self._fitted.plan.flat()
+        return settings
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """The training data's columns, each with its kind and the reason for it."""
+        return self._fitted.encoder.schema.columns
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The validation metrics, their history, and the time that training took."""
+        return self._fitted.summary
+
+    def predict(self, data: Any, *, encoding: str = "utf-8") -> np.ndarray:
+        """One click probability for each row, in order."""
+        if isinstance(data, list | tuple) and not data:
+            return np.empty(0)
+        with using_threads(None):
+            batches = self._scored(data, (), encoding)
+            return np.concatenate([batch[PROBABILITY].to_numpy() for batch in batches])
+
+    def predict_to(
+        self,
+        data: Any,
+        out: str | PathLike[str],
+        *,
+        keep: Sequence[str] = (),
+        encoding: str = "utf-8",
+        quiet: bool = True,
+    ) -> int:
+        """Stream the `keep` columns and the probabilities to a file, and return the row count."""
+        check_output(Path(out), data_paths(data))
+        keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
+        if PROBABILITY in keep:
+            raise SettingsError(f"keep: the output already has a column named {PROBABILITY!r}")
+        with using_threads(None):
+            batches = Reporter(quiet).reading(self._scored(data, keep, encoding), "Scoring")
+            return write_batches(batches, Path(out))
+
+    def evaluate(self, data: Any, *, encoding: str = "utf-8") -> Metrics:
+        """AUC, log loss, normalized entropy and calibration, weighted if training was."""
+        encoder = self._fitted.encoder
+        source = Source(data, encoder.schema.expected(), encoding)
+        with using_threads(None):
+            rows = encoder.parser(labelled=True).read(source)
+            return evaluate(self._fitted.predictor, encoder, rows)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        fitted = self._fitted
+        state = {
+            "ctrkit": version("ctrkit"),
+            "settings": asdict(fitted.plan),
+            "summary": fitted.summary,
+            "encoder": fitted.encoder.state(),
+            "predictor": fitted.predictor.state(),
+            "optimizer": fitted.optimizer_state,
+        }
+        artifact.write(state, Path(path))
+
+    def __repr__(self) -> str:
+        plan, encoder = self._fitted.plan, self._fitted.encoder
+        size = f"{len(encoder.fields)} fields, {encoder.table_rows:,} table rows"
+        return f"<ctrkit.Model {plan.model} of {plan.label!r}: {size}>"
+
+    def _scored(self, data: Any, keep: Sequence[str], encoding: str) -> Iterator[pa.RecordBatch]:
+        encoder, predictor = self._fitted.encoder, self._fitted.predictor
+        source = Source(data, encoder.schema.expected(), encoding)
+        parser = encoder.parser(labelled=False)
+        block = None
+        for block in source.blocks(list(dict.fromkeys([*parser.columns, *keep]))):
+            probabilities = predictor.probabilities(encoder.encode(parser(block)))
+            columns = {name: block.batch[name] for name in keep}
+            yield pa.record_batch(columns | {PROBABILITY: probabilities})
+        if block is None:
+            columns = {name: pa.array([], pa.string()) for name in keep}
+            yield pa.record_batch(columns | {PROBABILITY: np.empty(0)})
+
+
+def load(path: str | PathLike[str]) -> Model:
+    """Open a file that `Model.save` or `ctrkit train` wrote."""
+    state = artifact.read(Path(path))
+    try:
+        plan = Settings.from_dict(state["settings"])
+        if plan.model not in MODELS:
+            raise ModelFileError(
+                f"{path} holds the model {plan.model!r}; call ctrkit.register for it, then load"
+            )
+        encoder = Encoder.from_state(state["encoder"])
+        predictor = Predictor.from_state(state["predictor"], encoder, plan)
+        return Model(Fitted(plan, encoder, predictor, state["optimizer"], state["summary"]))
+    except (KeyError, TypeError, RuntimeError, pa.ArrowInvalid) as error:
+        raise ModelFileError(f"{path} is damaged, or does not fit its model: {error}") from None

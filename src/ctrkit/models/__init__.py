@@ -1,0 +1,1 @@
+"""Networks: what the table yields for a row, to a logit."""

@@ -1,0 +1,57 @@
+"""What a network is given, and what it must offer."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from ctrkit.embedding.table import Embedded, Needs
+from ctrkit.models.layers import MLP, Head
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """The shape of the data, and the settings that all networks share."""
+
+    is_number: tuple[bool, ...]  # of each field
+    dim: int
+    hidden: tuple[int, ...] = ()
+    activation: str = "relu"
+    batch_norm: bool = False
+    dropout: float = 0.0
+
+    @property
+    def fields(self) -> int:
+        return len(self.is_number)
+
+    @property
+    def width(self) -> int:
+        """Of all the field vectors side by side."""
+        return self.fields * self.dim
+
+    def mlp(self, inputs: int, hidden: tuple[int, ...] | None = None) -> MLP:
+        widths = self.hidden if hidden is None else hidden
+        return MLP(inputs, widths, self.activation, self.batch_norm, self.dropout)
+
+    def mlp_logit(self, inputs: int) -> nn.Module:
+        """The hidden layers, then an affine map to one number: [B, inputs] to [B]."""
+        mlp = self.mlp(inputs)
+        return nn.Sequential(mlp, Head(mlp.outputs))
+
+
+class Network(nn.Module):
+    """Maps an `Embedded` batch to logits [B]. It owns no table, optimizer or device.
+
+    The constructor takes a `Spec`. Its keyword-only arguments, with their annotations and
+    defaults, are the model's own settings.
+    """
+
+    needs: Needs = Needs(vectors=True)
+
+    def loss(self, batch: Embedded, offset: float, labels: Tensor, weights: Tensor) -> Tensor:
+        """The weighted sum of the examples' losses. `offset` is added to every logit."""
+        return cross_entropy(self(batch) + offset, labels, weights)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    return binary_cross_entropy_with_logits(logits.float(), labels, weights, reduction="sum")

@@ -1,0 +1,75 @@
+"""Progress and messages, on standard error."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, ProgressColumn, Task, TimeRemainingColumn
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from ctrkit.features.schema import Column
+
+Block = TypeVar("Block", bound=Sized)
+
+
+class Reporter:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False
+        )
+
+    def say(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True)
+
+    def columns(self, columns: Sequence["Column"]) -> None:
+        self.say(describe_columns(columns))
+
+    def validated(self, epoch: float, metrics: Mapping[str, Any]) -> None:
+        auc = number(metrics["auc"])
+        self.say(f"  epoch {epoch:5.2f}  AUC {auc}  log loss {number(metrics['logloss'])}")
+
+    def reading(self, blocks: Iterable[Block], verb: str = "Reading") -> Iterator[Block]:
+        with self._bar(verb, None) as advance:
+            for block in blocks:
+                yield block
+                advance(len(block))
+
+    def training(self, rows: int) -> Any:
+        return self._bar("Training", rows)
+
+    @contextmanager
+    def _bar(self, verb: str, rows: int | None) -> Iterator[Callable[[int], None]]:
+        columns = "{task.description}", BarColumn(), _Speed(), TimeRemainingColumn()
+        hidden = self._console.quiet or not (self._console.is_terminal or self._console.is_jupyter)
+        with Progress(
+            *columns,
+            console=self._console,
+            transient=True,
+            disable=hidden,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        ) as progress:
+            yield partial(progress.advance, progress.add_task(verb, total=rows))
+
+
+class _Speed(ProgressColumn):
+    def render(self, task: Task) -> Text:
+        return Text(f"{task.completed:,.0f} rows  {task.speed or 0:,.0f} rows/s")
+
+
+def number(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.4f}"
+
+
+def describe_columns(columns: Sequence["Column"]) -> str:
+    """One line for each kind and reason."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for column in columns:
+        name = column.name if column.name.isprintable() else repr(column.name)
+        groups.setdefault((column.kind, column.reason), []).append(name)
+    return "\n".join(
+        f"  {kind:<10}{', '.join(names)}  ({reason})" for (kind, reason), names in groups.items()
+    )

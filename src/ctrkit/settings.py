@@ -1,0 +1,150 @@
+"""Every setting, declared once for the command line, TOML files and Python keywords.
+
+This module is imported by `ctrkit --help`, so it loads only the standard library.
+"""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from os import PathLike
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from ctrkit.errors import SettingsError
+
+Names = tuple[str, ...]
+Sizes = tuple[int, ...]
+
+
+def _setting(default: Any, help: str, **bounds: float) -> Any:
+    return field(default=default, metadata={"help": help, **bounds})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What to train and how. Where the default is None, the preset decides from the data."""
+
+    label: str | None = _setting(None, "Column to predict; its position if there is no header.")
+    positive: str | None = _setting(None, "The label's value for a click, if not 1, true or yes.")
+    weight: str | None = _setting(None, "Column of row weights.")
+    time: str | None = _setting(None, "Column of event times; the latest rows are held out.")
+    categorical: Names = _setting((), "Columns to read as categories.")
+    numeric: Names = _setting((), "Columns to read as numbers.")
+    lists: Names = _setting((), "Columns to read as lists of categories.")
+    timestamps: Names = _setting((), "Columns to read as hour and weekday.")
+    ignore: Names = _setting((), "Columns to leave out.")
+    encoding: str = _setting("utf-8", "Encoding of text files.")
+    min_count: int | None = _setting(None, "Rarer values share the unknown row.", ge=1)
+    hash_buckets: int | None = _setting(
+        None, "Hash each category column to this many rows.", ge=1, le=2**30
+    )
+
+    model: str = _setting("deepfm", "The model; `ctrkit models` lists them and their options.")
+    preset: Literal["plain"] = _setting("plain", "How unset settings are chosen.")
+    embedding_dim: int | None = _setting(None, "Size of each field's vector.", ge=1, le=1024)
+    hidden: Sizes | None = _setting(None, "Widths of the hidden layers.")
+    activation: Literal["relu", "gelu", "silu", "tanh", "sigmoid", "prelu"] = _setting(
+        "relu", "Activation of the hidden layers."
+    )
+    batch_norm: bool | None = _setting(None, "Normalise the hidden layers.")
+    dropout: float | None = _setting(None, "Dropout rate of the hidden layers.", ge=0, lt=1)
+
+    epochs: int | None = _setting(None, "Most passes over the data.", ge=1)
+    batch_size: int | None = _setting(None, "Most rows in a step.", ge=1)
+    learning_rate: float | None = _setting(None, "Rate before it starts to fall.", gt=0)
+    penalty: float | None = _setting(None, "L2 penalty on the whole table.", ge=0)
+    unknown_prior: float | None = _setting(
+        None, "A value seen n times trains the unknown row with odds of this to n.", gt=0
+    )
+    early_stopping: bool = _setting(True, "Keep the weights that validated best.")
+    stop_on: Literal["logloss", "auc"] = _setting("logloss", "What `best` means.")
+    patience: int | None = _setting(None, "Validations without gain before stopping.", ge=1)
+    validations: int | None = _setting(None, "Validations in each epoch.", ge=1)
+
+    seed: int = _setting(0, "Seed of every random choice.", ge=0, lt=2**63)
+    threads: int | None = _setting(None, "Processor threads; all of them if unset.", ge=1)
+    precision: Literal["fp32", "bf16"] | None = _setting(
+        None, "Of the hidden layers in training; bf16 if the processor has it."
+    )
+    cache_dir: str | None = _setting(None, "Folder for the encoded copy of the data.")
+
+    # What the chosen model alone understands; given beside the others, not nested.
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def flat(self) -> dict[str, Any]:
+        values = asdict(self)
+        options = values.pop("options")
+        return {name: value for name, value in values.items() if value is not None} | options
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Settings":
+        """The inverse of `asdict`, after JSON has turned the tuples into lists."""
+
+        def restored(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {name: restored(item) for name, item in value.items()}
+            return tuple(map(restored, value)) if isinstance(value, list) else value
+
+        return cls(**restored(saved))
+
+
+DECLARED = [setting for setting in fields(Settings) if setting.metadata]
+# Those that change how columns are read.
+READING = (
+    "label",
+    "weight",
+    "time",
+    "categorical",
+    "numeric",
+    "lists",
+    "timestamps",
+    "ignore",
+    "encoding",
+)
+
+
+def make_settings(given: Mapping[str, Any], config: str | PathLike[str] | None = None) -> Settings:
+    """Check `given`, laid over the TOML file `config`. Names unknown here go to the model."""
+    values = _read_config(config) if config else {}
+    values |= {name: value for name, value in given.items() if value is not None}
+    known = {
+        setting.name: checked(
+            setting.name, values.pop(setting.name), setting.type, setting.metadata
+        )
+        for setting in DECLARED
+        if setting.name in values
+    }
+    return Settings(**known, options=values)
+
+
+def checked(name: str, value: Any, kind: Any, bounds: Mapping[str, Any] | None = None) -> Any:
+    """Return `value` as a `kind`. A tuple may be given as one item or as comma-separated text."""
+    from pydantic import ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
+
+    if isinstance(value, PathLike):
+        value = str(value)
+    kind = without_none(kind)
+    if kind is str and isinstance(value, bool):
+        value = str(value)
+    if get_origin(kind) is tuple and isinstance(value, str | int):
+        value = [item.strip() for item in str(value).split(",") if item.strip()]
+    if kind == Sizes:
+        kind = tuple[PositiveInt, ...]
+    limits = {key: limit for key, limit in (bounds or {}).items() if key != "help"}
+    config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+    try:
+        return TypeAdapter(Annotated[kind, Field(**limits)], config=config).validate_python(value)
+    except ValidationError as error:
+        raise SettingsError(f"{name}: {error.errors()[0]['msg']}, not {value!r}") from None
+
+
+def without_none(kind: Any) -> Any:
+    return get_args(kind)[0] if type(None) in get_args(kind) else kind
+
+
+def _read_config(path: str | PathLike[str]) -> dict[str, Any]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            values = tomllib.loads(file.read())
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"cannot read the settings in {path}: {error}") from None
+    return {name.replace("-", "_"): value for name, value in values.items()}

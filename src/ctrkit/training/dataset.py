@@ -1,0 +1,128 @@
+"""Raw data to cached training and validation rows."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ctrkit.errors import DataError
+from ctrkit.features.cache import RowCache, scratch_file
+from ctrkit.features.infer import infer_schema, open_training_data
+from ctrkit.features.parser import Coders, Parser, new_coders
+from ctrkit.features.profile import Profile, profile_of
+from ctrkit.features.rows import ORDER, Rows
+from ctrkit.features.schema import Schema
+from ctrkit.features.screening import screen
+from ctrkit.io.source import Source
+from ctrkit.reporter import Reporter
+from ctrkit.settings import Settings
+
+_HELD_OUT_SHARE = 0.1
+_MOST_HELD_OUT = 200_000
+_LEAST_ROWS_TO_SPLIT = 50
+
+
+@dataclass(frozen=True)
+class Subset:
+    """The rows of a cache that pass a test on their place in time."""
+
+    cache: RowCache
+    rows: int
+    where: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def windows(
+        self, rng: np.random.Generator | None = None, least_rows: int = 1
+    ) -> Iterator[Rows]:
+        return self.cache.windows(rng, where=self.where, least_rows=least_rows)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    schema: Schema
+    coders: Coders
+    everything: Subset  # all the rows given for training
+    profile: Profile  # of `everything`
+    train: Subset
+    train_profile: Profile
+    valid: Subset | None
+
+    @property
+    def held_out(self) -> Subset | None:
+        return self.valid if self.train is not self.everything else None
+
+
+def prepare(
+    data: Any, valid: Any, settings: Settings, cleanup: ExitStack, reporter: Reporter
+) -> Dataset:
+    """Parse the data once. The caches live until `cleanup` closes."""
+    shuffling, splitting = np.random.default_rng([settings.seed, 0]).spawn(2)
+
+    def cached(blocks: Iterator[Rows]) -> Subset:
+        cache = RowCache(cleanup.enter_context(scratch_file(settings.cache_dir)), shuffling)
+        for rows in blocks:
+            cache.append(rows)
+        cache.flush()
+        return Subset(cache, cache.rows)
+
+    source = open_training_data(data, settings)
+    schema = infer_schema(source, settings)
+    valid_source = None if valid is None else Source(valid, schema.expected(), settings.encoding)
+    coders = new_coders(schema, settings.hash_buckets)
+    parser = Parser(schema, coders, labelled=True, learn=True)
+    blocks = reporter.reading(parser.read(source))
+    everything = cached(blocks if valid_source else _with_lots(blocks, splitting))
+    profile = profile_of(everything.windows())
+    _require_both_classes(profile, source)
+    schema = screen(replace(schema, label_values=tuple(parser.labels.values)), profile)
+    reporter.columns(schema.columns)
+    if not schema.features:
+        raise DataError(f"{source.name} has no column to learn from besides the label")
+    whole = Dataset(schema, coders, everything, profile, everything, profile, None)
+    if valid_source:
+        validation = cached(Parser(schema, coders, labelled=True).read(valid_source))
+        if not validation.rows:
+            raise DataError(f"{valid_source.name} has no rows to validate on")
+        return replace(whole, valid=validation)
+    if not settings.early_stopping or everything.rows < _LEAST_ROWS_TO_SPLIT:
+        return whole
+    is_held_out, how = _split_rule(everything, schema.time)
+    train = Subset(everything.cache, 0, lambda order: ~is_held_out(order))
+    train_profile = profile_of(train.windows())
+    if not 0 < train_profile.clicks < train_profile.rows or train_profile.rows == profile.rows:
+        return whole
+    held_out = cached(everything.cache.windows(where=is_held_out))
+    reporter.say(f"Holding out {held_out.rows:,} rows for validation: {how}.")
+    train = replace(train, rows=train_profile.rows)
+    return replace(whole, train=train, train_profile=train_profile, valid=held_out)
+
+
+def _with_lots(blocks: Iterator[Rows], rng: np.random.Generator) -> Iterator[Rows]:
+    """Give rows that have no time a random place in the order."""
+    for rows in blocks:
+        rows.columns.setdefault(ORDER, rng.random(len(rows), np.float32))
+        yield rows
+
+
+def _split_rule(rows: Subset, time: str | None) -> tuple[Callable[[np.ndarray], np.ndarray], str]:
+    share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / rows.rows)
+    sample = next(rows.windows())[ORDER]
+    cutoff = np.quantile(sample, 1 - share, method="higher")
+    # Rows of one time stay on one side. With coarse times, take the side nearer to the share.
+    later = sample[sample > cutoff]
+    if len(later) > share * len(sample) / 4 or cutoff == sample.min():
+        cutoff = np.nextafter(cutoff, np.float32(np.inf))
+    how = f"the latest by {time!r}" if time else "chosen at random"
+    return lambda order: order >= cutoff, how
+
+
+def _require_both_classes(profile: Profile, source: Source) -> None:
+    if not profile.rows:
+        raise DataError(f"{source.name} has no rows with a weight above 0")
+    if profile.clicks in (0, profile.rows):
+        which = "every" if profile.clicks else "no"
+        raise DataError(
+            f"{which} row of {source.name} is a click, and training needs both classes; "
+            "check --label and --positive"
+        )

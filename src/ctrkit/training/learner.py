@@ -1,0 +1,67 @@
+"""One gradient step, and the state that steps build up."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ctrkit.embedding import adam
+from ctrkit.embedding.optimizer import TableOptimizer
+from ctrkit.embedding.table import Embedded
+from ctrkit.features.bags import Bags
+from ctrkit.training.plan import Plan
+from ctrkit.training.predictor import Predictor
+
+
+class Learner:
+    def __init__(self, predictor: Predictor, plan: Plan) -> None:
+        self.predictor, self._plan = predictor, plan
+        self._sparse = TableOptimizer(predictor.table)
+        self._dense, self._dense_gradients = _flatten(predictor.network)
+        self._dense_moments = np.zeros((2, len(self._dense)), np.float32)
+        self._steps = np.zeros(1, np.int64)
+
+    def step(self, bags: Bags, labels: np.ndarray, weights: np.ndarray, rate: float) -> float:
+        """Descend the weighted sum of the examples' losses, and return that sum."""
+        table, network = self.predictor.table, self.predictor.network
+        if not network.training:
+            network.train()
+        lookup = table.look_up(bags)
+        batch = Embedded(*(part.requires_grad_() for part in lookup.embedded))
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._plan.precision == "bf16"):
+            targets = torch.from_numpy(labels), torch.from_numpy(weights)
+            loss = network.loss(batch, self.predictor.offset, *targets)
+        loss.backward()
+        gradients = (torch.zeros_like(part) if part.grad is None else part.grad for part in batch)
+        self._steps += 1
+        step = adam.Step.at(int(self._steps[0]), rate, self._plan.penalty)
+        self._sparse.update(self._sparse.gradients(bags, lookup, Embedded(*gradients)), step)
+        adam.update_dense(self._dense, self._dense_moments, self._dense_gradients, step)
+        return loss.item()
+
+    def optimizer_state(self) -> dict[str, Any]:
+        return {
+            "steps": self._steps,
+            "table_moments": self._sparse.moments,
+            "table_last_steps": self._sparse.last_steps,
+            "network_moments": self._dense_moments,
+        }
+
+    def arrays(self) -> list[np.ndarray]:
+        """Live views of everything that a step changes."""
+        state = self.predictor.state()
+        return [state["table"], *state["network"].values(), *self.optimizer_state().values()]
+
+
+def _flatten(network: nn.Module) -> tuple[np.ndarray, np.ndarray]:
+    """Move the weights into one array and their gradients into another, for one-call updates."""
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    sizes = [parameter.numel() for parameter in parameters]
+    weights, gradients = torch.zeros(2, sum(sizes), dtype=torch.float32)
+    for parameter, weight, gradient in zip(
+        parameters, weights.split(sizes), gradients.split(sizes), strict=True
+    ):
+        parameter.data = weight.view(parameter.shape).copy_(parameter.data)
+        parameter.grad = gradient.view(parameter.shape)
+    return weights.numpy(), gradients.numpy()
