@@ -24,7 +24,7 @@ def write(state: dict[str, Any], path: Path) -> None:
     def set_aside(array: np.ndarray) -> dict[str, Any]:
         name = str(len(arrays))
         arrays[name] = np.asarray(array, order="C")
-        return {_ARRAY: name, "crc32": zlib.crc32(arrays[name])}
+        return {_ARRAY: name, "crc32": zlib.crc32(arrays[name].data)}
 
     document = json.dumps({"format": FORMAT_VERSION, "state": state}, default=set_aside)
     with replacing(path) as scratch:

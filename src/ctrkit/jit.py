@@ -1,4 +1,4 @@
-"""How Numba kernels are compiled, and the two primitives that several of them share."""
+"""How Numba kernels are compiled."""
 
 import threading
 from collections.abc import Callable
@@ -7,8 +7,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,6 +21,7 @@ _ONE_LAUNCH = threading.Lock()
 
 # Numba checks every signed index for wrap-around, which keeps inner loops from vectorising.
 unsigned: Any = np.uint64
+signed: Any = np.int64
 
 
 def kernel(function: Function, **options: Any) -> Function:
@@ -36,7 +35,7 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
-def parallel_kernel(function: Function) -> Function:
+def parallel_kernel(function: Callable[..., None]) -> Callable[..., None]:
     compiled = kernel(function, parallel={"prange": True})
 
     @wraps(function)
@@ -44,7 +43,7 @@ def parallel_kernel(function: Function) -> Function:
         with _ONE_LAUNCH:
             return compiled(*arguments)
 
-    return cast(Function, launch)
+    return launch
 
 
 @inline
@@ -54,20 +53,3 @@ def scramble(value: Any) -> Any:
     bits = (bits ^ (bits >> unsigned(30))) * unsigned(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> unsigned(27))) * unsigned(0x94D049BB133111EB)
     return bits ^ (bits >> unsigned(31))
-
-
-def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
-    """Start loading `array.flat[position]` into cache. Any position is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        i32 = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(function, [address, i32(0), i32(3), i32(1)])  # read, keep close, data
-
-    return numba.void(array, numba.int64), generate
-
-
-prefetch: Any = intrinsic(_prefetch)

@@ -32,6 +32,7 @@ class Settings:
     lists: Names = _setting((), "Columns to read as lists of categories.")
     timestamps: Names = _setting((), "Columns to read as hour and weekday.")
     ignore: Names = _setting((), "Columns to leave out.")
+    time_format: str | None = _setting(None, "Of times not in ISO 8601, such as '%d/%m/%Y %H:%M'.")
     encoding: str = _setting("utf-8", "Encoding of text files.")
     min_count: int | None = _setting(None, "Rarer values share the unknown row.", ge=1)
     hash_buckets: int | None = _setting(
@@ -40,7 +41,7 @@ class Settings:
 
     model: str = _setting("deepfm", "The model; `ctrkit models` lists them and their options.")
     preset: Literal["plain"] = _setting("plain", "How unset settings are chosen.")
-    embedding_dim: int | None = _setting(None, "Size of each field's vector.", ge=1, le=1024)
+    embedding_dim: int | None = _setting(None, "Size of each field's vector.", ge=1, le=256)
     hidden: Sizes | None = _setting(None, "Widths of the hidden layers.")
     activation: Literal["relu", "gelu", "silu", "tanh", "sigmoid", "prelu"] = _setting(
         "relu", "Activation of the hidden layers."
@@ -98,6 +99,7 @@ READING = (
     "lists",
     "timestamps",
     "ignore",
+    "time_format",
     "encoding",
 )
 

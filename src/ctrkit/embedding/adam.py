@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import prange
 
-from ctrkit.jit import inline, parallel_kernel, prefetch, unsigned
+from ctrkit.jit import inline, parallel_kernel, signed, unsigned
+from ctrkit.simd import prefetch
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 # Moments that decay for long would become subnormal, which some processors handle very slowly.
@@ -48,7 +49,7 @@ def update_rows(
     A row pays the penalty for every step since it was last touched, so that the penalty acts
     on the whole table at the cost of a sparse update.
     """
-    starts, ends, distinct, _, gradients = touched
+    starts, ends, distinct, _, _, gradients = touched
     width = table.shape[1]
     for worker in prange(workers):
         for field in range(len(ends)):
@@ -56,7 +57,7 @@ def update_rows(
             first = starts[field] + count * worker // workers
             last = starts[field] + count * (worker + 1) // workers
             for slot in range(first, last):
-                coming = np.int64(distinct[unsigned(min(slot + _AHEAD, last - 1))])
+                coming = signed(distinct[unsigned(min(slot + _AHEAD, last - 1))])
                 prefetch(last_steps, coming)
                 for cell in range(0, min(width, 48) + 15, 16):
                     prefetch(table, coming * width + min(cell, width - 1))

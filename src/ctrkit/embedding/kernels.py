@@ -9,71 +9,83 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from ctrkit.jit import inline, parallel_kernel, prefetch, unsigned
+from ctrkit.jit import inline, parallel_kernel, signed, unsigned
+from ctrkit.simd import full, load, prefetch, store
 
 _STRIP = 64  # examples whose outputs stay in cache while every field is added to them
-_AHEAD = 12  # entries between asking for a row and using it
+_AHEAD = 16  # entries between asking for a row and using it
 
 
 @inline
-def _clear(matrix: Any, first: int, last: int) -> None:
-    for b in range(unsigned(first), unsigned(last)):
-        for d in range(unsigned(matrix.shape[1])):
-            matrix[b, d] = 0
+def entries(offsets: Any, field: int, example: int) -> Any:
+    bounds = (
+        offsets[unsigned(field), unsigned(example)],
+        offsets[unsigned(field), unsigned(example + 1)],
+    )
+    return range(unsigned(bounds[0]), unsigned(bounds[1]))
 
 
 @parallel_kernel
 def pool(
-    table: Any, bags: Any, paired: Any, linear: Any, vectors: Any, sums: Any, pairs: Any
+    table: Any, bags: Any, paired: Any, k: Any, linear: Any, vectors: Any, sums: Any, pairs: Any
 ) -> None:
     """Fill `linear` [B, 1], `vectors` [B, F k], and the pair term's `sums` and `pairs` [B, k]."""
     offsets, rows, weights = bags
     fields, examples, width = offsets.shape[0], offsets.shape[1] - 1, table.shape[1]
-    size, last_entry = unsigned(vectors.shape[1] // fields), len(rows) - 1
     for strip in prange((examples + _STRIP - 1) // _STRIP):
-        first, last = strip * _STRIP, min((strip + 1) * _STRIP, examples)
-        _clear(linear, first, last)
-        _clear(vectors, first, last)
-        _clear(sums, first, last)
-        _clear(pairs, first, last)
+        first, last = signed(strip) * _STRIP, min(signed(strip + 1) * _STRIP, examples)
+        for b in range(first, last):
+            for column in range(unsigned(vectors.shape[1])):  # in order, which loads them fastest
+                vectors[unsigned(b), column] = 0
+            if linear.size:
+                linear[b, 0] = 0
+            if sums.size:
+                store(sums, b * len(k), full(0, k))
+                store(pairs, b * len(k), full(0, k))
         for field in range(fields):
-            column, pair_size = unsigned(field) * size, unsigned(sums.shape[1] * paired[field])
-            for b in range(unsigned(first), unsigned(last)):
-                for entry in range(unsigned(offsets[field, b]), offsets[field, b + unsigned(1)]):
-                    coming = rows[unsigned(min(entry + _AHEAD, last_entry))] * width
+            is_paired = sums.size > 0 and paired[field]
+            for b in range(first, last):
+                first_order, total, cross = np.float32(0), full(0, k), full(0, k)
+                for entry in entries(offsets, field, b):
+                    coming = rows[min(entry + unsigned(_AHEAD), unsigned(len(rows) - 1))] * width
                     prefetch(table, coming)
                     prefetch(table, coming + width - 1)
-                    row, weight = unsigned(rows[unsigned(entry)]), weights[unsigned(entry)]
-                    if linear.shape[1]:
-                        linear[b, 0] += weight * table[row, unsigned(width - 1)]
-                    for d in range(size):
-                        vectors[b, column + d] += weight * table[row, d]
-                    for d in range(pair_size):
-                        value = weight * table[row, d]
-                        pairs[b, d] += value * sums[b, d]
-                        sums[b, d] += value
+                    row, weight = rows[entry], weights[entry]
+                    first_order += weight * table[unsigned(row), unsigned(width - 1)]
+                    if is_paired or vectors.size:
+                        vector = weight * load(table, row * width, k)
+                        cross += vector * total
+                        total += vector
+                if linear.size:
+                    linear[unsigned(b), 0] += first_order
+                if vectors.size:
+                    store(vectors, (b * fields + field) * len(k), total)
+                if is_paired:
+                    before = load(sums, b * len(k), k)
+                    store(pairs, b * len(k), load(pairs, b * len(k), k) + cross + total * before)
+                    store(sums, b * len(k), before + total)
 
 
 @parallel_kernel
 def find_distinct(bags: Any, slot_of_row: Any, touched: Any, workers: int) -> None:
     """Give each distinct row of the batch a slot, and each entry its row's slot."""
     offsets, rows, _ = bags
-    starts, ends, distinct, slots, _ = touched
+    starts, ends, distinct, shifts, slots, _ = touched
     for worker in prange(workers):
         for field in range(worker, offsets.shape[0], workers):
-            first, last, end = offsets[field, 0], offsets[field, -1], starts[field]
-            shift = starts[field] - first
-            for entry in range(first, last):
+            last, end, shift = offsets[field, -1], starts[field], shifts[field]
+            for entry in range(offsets[field, 0], last):
                 prefetch(slot_of_row, rows[unsigned(min(entry + 2 * _AHEAD, last - 1))])
                 row = unsigned(rows[unsigned(entry)])
-                is_new = slot_of_row[row] < 0
-                slot = end if is_new else slot_of_row[row]
-                slot_of_row[row] = slots[unsigned(entry + shift)] = slot
-                distinct[unsigned(end)] = row
-                end += is_new
+                slot = slot_of_row[row]
+                if slot < 0:
+                    slot = slot_of_row[row] = np.int32(end)
+                    distinct[unsigned(end)] = row
+                    end += 1
+                slots[unsigned(entry + shift)] = slot
             ends[field] = end
-            for slot in range(starts[field], end):
-                slot_of_row[unsigned(distinct[unsigned(slot)])] = -1
+            for at in range(starts[field], end):
+                slot_of_row[unsigned(distinct[unsigned(at)])] = -1
 
 
 @parallel_kernel
@@ -81,6 +93,7 @@ def add_gradients(
     table: Any,
     bags: Any,
     paired: Any,
+    k: Any,
     sums: Any,
     of_linear: Any,
     of_vectors: Any,
@@ -90,22 +103,28 @@ def add_gradients(
 ) -> None:
     """Add to each touched row's gradient, given the gradients of what `pool` made."""
     offsets, rows, weights = bags
-    starts, _, _, slots, gradients = touched
+    _, _, _, shifts, slots, gradients = touched
     fields, examples, width = offsets.shape[0], offsets.shape[1] - 1, table.shape[1]
-    size = unsigned(of_vectors.shape[1] // fields)
     for worker in prange(workers):
-        for field in range(worker, fields, workers):
-            column, pair_size = unsigned(field) * size, unsigned(sums.shape[1] * paired[field])
-            shift = starts[field] - offsets[field, 0]
-            for b in range(unsigned(examples)):
-                prefetch(of_vectors, np.int64((b + unsigned(_AHEAD)) * size * fields + column))
-                for entry in range(unsigned(offsets[field, b]), offsets[field, b + unsigned(1)]):
-                    row, weight = unsigned(rows[unsigned(entry)]), weights[unsigned(entry)]
-                    slot = unsigned(slots[unsigned(entry + shift)])
-                    if of_linear.shape[1]:
-                        gradients[slot, unsigned(width - 1)] += weight * of_linear[b, 0]
-                    for d in range(size):
-                        gradients[slot, d] += weight * of_vectors[b, column + d]
-                    for d in range(pair_size):
-                        others = sums[b, d] - weight * table[row, d]
-                        gradients[slot, d] += weight * of_pairs[b, d] * others
+        mine = len(range(worker, fields, workers))
+        for task in range(mine * ((examples + _STRIP - 1) // _STRIP)):
+            first, field = task // mine * _STRIP, signed(worker) + task % mine * workers
+            is_paired, shift = sums.size > 0 and paired[field], shifts[field]
+            for b in range(first, min(first + _STRIP, examples)):
+                of_vector = of_pair = total = full(0, k)
+                if of_vectors.size:
+                    prefetch(of_vectors, ((b + _STRIP) * fields + field) * len(k))
+                    of_vector = load(of_vectors, (b * fields + field) * len(k), k)
+                if is_paired:
+                    of_pair, total = load(of_pairs, b * len(k), k), load(sums, b * len(k), k)
+                for entry in entries(offsets, field, b):
+                    weight, slot = weights[entry], slots[entry + unsigned(shift)]
+                    if of_linear.size:
+                        change = weight * of_linear[unsigned(b), 0]
+                        gradients[unsigned(slot), unsigned(width - 1)] += change
+                    gradient = of_vector
+                    if is_paired:
+                        gradient += of_pair * (total - weight * load(table, rows[entry] * width, k))
+                    if is_paired or of_vectors.size:
+                        at = slot * width
+                        store(gradients, at, load(gradients, at, k) + weight * gradient)

@@ -8,6 +8,7 @@ import numpy as np
 from ctrkit.embedding import adam, kernels
 from ctrkit.embedding.table import Embedded, Lookup, Table
 from ctrkit.features.bags import Bags
+from ctrkit.simd import lanes
 
 
 class Touched(NamedTuple):
@@ -16,7 +17,8 @@ class Touched(NamedTuple):
     starts: np.ndarray
     ends: np.ndarray
     rows: np.ndarray  # of each slot
-    slots: np.ndarray  # of each entry, counted from its field's start
+    shifts: np.ndarray  # entry `e` of field `f` has the slot `slots[e + shifts[f]]`
+    slots: np.ndarray
     gradients: np.ndarray  # of each slot; zero between steps
 
 
@@ -29,26 +31,25 @@ class TableOptimizer:
         self._slot_of_row = np.full(rows, -1, np.int32)
         self._reserve(0)
 
-    def gradients(self, bags: Bags, lookup: Lookup, of_outputs: Embedded) -> Touched:
-        """Sum each distinct row's gradient, given the gradients of the lookup's outputs."""
-        table, workers = self._table, numba.get_num_threads()
+    def touch(self, bags: Bags) -> Touched:
+        """Begin a step on these bags."""
         entries = bags.offsets[:, -1] - bags.offsets[:, 0]
         ends = entries.cumsum()
         if ends[-1] > len(self._rows):
             self._reserve(int(ends[-1] * 1.2))
-        touched = Touched(ends - entries, ends, self._rows, self._slots, self._gradients)
+        starts = ends - entries
+        shifts = starts - bags.offsets[:, 0]
+        touched = Touched(starts, ends, self._rows, shifts, self._slots, self._gradients)
+        workers = numba.get_num_threads()
         kernels.find_distinct(tuple(bags), self._slot_of_row, tuple(touched), workers)
-        of_parts = (part.contiguous().numpy().reshape(bags.examples, -1) for part in of_outputs)
-        kernels.add_gradients(
-            table.weights,
-            tuple(bags),
-            table.paired,
-            lookup.sums,
-            *of_parts,
-            tuple(touched),
-            workers,
-        )
         return touched
+
+    def add_gradients(self, touched: Touched, lookup: Lookup, of_outputs: Embedded) -> None:
+        """Take in the gradients of a lookup of the step's bags, or of a slice of them."""
+        table, bags, workers = self._table, lookup.bags, numba.get_num_threads()
+        of_parts = (part.contiguous().numpy().reshape(bags.examples, -1) for part in of_outputs)
+        forward = table.weights, tuple(bags), table.paired, lanes(table.dim), lookup.sums
+        kernels.add_gradients(*forward, *of_parts, tuple(touched), workers)
 
     def update(self, touched: Touched, step: adam.Step) -> None:
         state = self._table.weights, self.moments, self.last_steps

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ctrkit.embedding import kernels
 from ctrkit.features.bags import Bags
+from ctrkit.simd import lanes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,7 @@ class Embedded(NamedTuple):
 
 
 class Lookup(NamedTuple):
+    bags: Bags
     embedded: Embedded
     sums: np.ndarray  # [B, k], kept for the pair term's gradient
 
@@ -61,6 +63,6 @@ class Table:
             for columns in (int(needs.linear), fields * vector_size, pair_size, pair_size)
         )
         outputs = (output.numpy() for output in (linear, vectors, sums, pairs))
-        kernels.pool(self.weights, tuple(bags), self.paired, *outputs)
+        kernels.pool(self.weights, tuple(bags), self.paired, lanes(self.dim), *outputs)
         vectors = vectors.view(examples, fields, vector_size)
-        return Lookup(Embedded(linear.squeeze(1), vectors, pairs), sums.numpy())
+        return Lookup(bags, Embedded(linear.squeeze(1), vectors, pairs), sums.numpy())

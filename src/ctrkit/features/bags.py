@@ -1,5 +1,6 @@
 """The one form in which any feature reaches the table."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,5 +21,10 @@ class Bags(NamedTuple):
     def examples(self) -> int:
         return int(self.offsets.shape[1]) - 1
 
-    def slice(self, start: int, stop: int) -> "Bags":
-        return self._replace(offsets=self.offsets[:, start : stop + 1].copy())
+    def split(self, most: int) -> Iterator[tuple[slice, "Bags"]]:
+        """Runs of at most `most` examples, all about equal, so that none is a noisy scrap."""
+        count = -(-self.examples // most)
+        for run in range(count):
+            start, stop = self.examples * run // count, self.examples * (run + 1) // count
+            offsets = np.ascontiguousarray(self.offsets[:, start : stop + 1])
+            yield slice(start, stop), Bags(offsets, self.rows, self.weights)

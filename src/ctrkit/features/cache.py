@@ -13,7 +13,8 @@ import numpy as np
 
 from ctrkit.errors import SettingsError
 from ctrkit.features.rows import ORDER, Key, Rows, Values, list_array, list_parts
-from ctrkit.jit import kernel, prefetch, unsigned
+from ctrkit.jit import kernel, unsigned
+from ctrkit.simd import prefetch
 
 WINDOW_CELLS = 1 << 21
 _CELL_BYTES = 4

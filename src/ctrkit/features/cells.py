@@ -1,6 +1,7 @@
 """Arrow columns of any type to text, numbers, times and lists, by one set of rules."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -55,17 +56,23 @@ def as_numbers(cells: pa.Array, decimal_comma: bool = False) -> np.ndarray:
         numbers = cells.cast(pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         text = as_clean_text(cells)
-        if decimal_comma:
-            text = pc.replace_substring(text, ",", ".")
+        # 1,234 could be a thousand, unless training saw decimal commas in this column.
+        digits = r"\d+" if decimal_comma else r"\d\d?|\d{4,}"
+        if pc.any(pc.match_substring(text, ",")).as_py():
+            text = pc.replace_substring_regex(text, rf"^([+-]?\d+),({digits})$", r"\1.\2")
         problem = "is not a number; mend it, or declare the column with --categorical"
         numbers = _convert(text, lambda part: part.cast(pa.float64()), problem)
     values = numbers.to_numpy(zero_copy_only=False)
     return np.where(np.isinf(values), np.nan, values)
 
 
-def as_seconds(cells: pa.Array) -> np.ndarray:
+def as_seconds(cells: pa.Array, time_format: str | None = None) -> np.ndarray:
     """Seconds since 1970 in UTC, which a time without a zone is taken to be; NaN if missing."""
-    if not (pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):
+    is_native = pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
+    if time_format and not is_native:
+        parse = partial(pc.strptime, format=time_format, unit="us")
+        cells = _convert(as_clean_text(cells), parse, f"is not a time like {time_format!r}")
+    elif not is_native:
         try:
             return _epoch_seconds(as_numbers(cells))
         except CellError:

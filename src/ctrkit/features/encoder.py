@@ -111,7 +111,7 @@ class Encoder:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Encoder":
-        fields = [
+        fields: list[Field] = [
             _FIELD_TYPES[saved.pop("type")](**saved | {"key": tuple(saved["key"])})
             for saved in state["fields"]
         ]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ctrkit.features.bags import Bags
 from ctrkit.features.rows import Key, Values, list_parts
 from ctrkit.features.vocabulary import MISSING_CODE, UNKNOWN_CODE
-from ctrkit.jit import kernel, scramble, unsigned
+from ctrkit.jit import kernel, scramble, signed, unsigned
 
 # Even where every value is common, the unknown row gets this share of the examples.
 _LEAST_UNKNOWN_SHARE = 0.001
@@ -141,6 +141,6 @@ def _standardise(
 @kernel
 def _forget(codes: Any, counts: Any, prior: float, seed: int, rows: Any) -> None:
     for at in range(len(codes)):
-        draw = np.int64(scramble(seed + at) >> unsigned(32)) / 2**32
+        draw = signed(scramble(seed + at) >> unsigned(32)) / 2**32
         if draw * (prior + counts[unsigned(codes[at])]) < prior or draw < _LEAST_UNKNOWN_SHARE:
             rows[at] = 0

@@ -39,6 +39,7 @@ _ATTRIBUTE_WORDS |= {"registration", "release", "released", "published", "expiry
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 _INTEGER = r"^[+-]?\d+(\.0*)?$"
 _TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d|$)"
+_LOCAL_TIME = r"^\d{1,4}[./ -]\w{1,9}[./ -]\d{2,4},? \d\d?:\d\d"
 # A few stray cells do not change a column's kind; the parser stops at them and names the line.
 _MOSTLY = 0.98
 
@@ -64,6 +65,8 @@ def infer_schema(source: Source, settings: Settings) -> Schema:
                 column = replace(column, separator=_likeliest_separator(sample[name]))
         elif name == time and column.kind != "timestamp":
             column = Column(name, "ignored", "only orders the rows")
+        if column.kind == "timestamp" or name == time:
+            column = _with_time_format(column, sample[name], settings.time_format)
         columns.append(column)
     positive = () if settings.positive is None else (settings.positive,)
     return Schema(tuple(columns), time or _sole_event_time(columns, sample), positive)
@@ -140,6 +143,8 @@ def _infer_column(name: str, text: pa.Array) -> Column:
         return Column(name, *_integer_kind(name, numbers, counts[integers]))
     if share(_TIME) >= _MOSTLY:
         return Column(name, "timestamp", "ISO 8601 times")
+    if share(_LOCAL_TIME) >= _MOSTLY:
+        return Column(name, "timestamp", "dates with a time of day")
     if share(r"(?i)^(true|false)$") == 1:
         return Column(name, "category", "true or false", ignore_case=True)
     if share(r"^[+-]?\d+(,\d+)?$") >= _MOSTLY and share(r"^[+-]?\d+,(\d\d?|\d{4,})$|^-?0,"):
@@ -158,7 +163,7 @@ def _integer_kind(name: str, values: np.ndarray, counts: np.ndarray) -> tuple[Ki
     if _ID_WORDS.intersection(words[-1:]) or "".join(words).removesuffix("id") in _ENTITY_WORDS:
         return "id", "integers, named like an id"
     if _TIME_WORDS.intersection(words) and any(
-        3e8 < low / unit and high / unit < 5e9 for unit in (1, 1e3, 1e6, 1e9)
+        low / unit > 3e8 and high / unit < 5e9 for unit in (1, 1e3, 1e6, 1e9)
     ):
         return "timestamp", "counts time since 1970"
     repeat = counts.sum() >= 3 * len(values)
@@ -182,6 +187,19 @@ def _splits_well(values: pa.Array, separator: str) -> bool:
     items = pc.split_pattern(values, separator).flatten()
     distinct = len(pc.unique(items))
     return bool(distinct < len(items) if separator == "|" else 8 * distinct < len(items))
+
+
+def _with_time_format(column: Column, text: pa.Array, time_format: str | None) -> Column:
+    first = text.drop_null()[:1]
+    example = str(first[0]) if len(first) else ""
+    if time_format and not re.match(_TIME, example):
+        return replace(column, time_format=time_format)
+    if re.match(_LOCAL_TIME, example) and not re.match(_TIME, example):
+        raise DataError(
+            f"column {column.name!r} holds times such as {example!r}; state their layout, as in "
+            "--time-format '%d/%m/%Y %H:%M:%S', or declare the column with --categorical"
+        )
+    return column
 
 
 def _likeliest_separator(text: pa.Array) -> str:

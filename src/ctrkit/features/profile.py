@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ctrkit.features.rows import LABEL, WEIGHT, Key, Rows, list_parts
+from ctrkit.features.rows import LABEL, Key, Rows, list_parts
 from ctrkit.features.vocabulary import MISSING_CODE, with_room
 from ctrkit.jit import kernel, unsigned
 
@@ -26,7 +26,7 @@ class Profile:
 
     def add(self, rows: Rows) -> None:
         labels = rows[LABEL]
-        weights = rows.columns.get(WEIGHT, np.ones_like(labels)).astype(np.float64)
+        weights = rows.weights.astype(np.float64)
         self.rows += len(rows)
         self.clicks += int(labels.sum())
         self.weight += float(weights.sum())

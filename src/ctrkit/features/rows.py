@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-Values = np.ndarray | pa.ListArray
+Values: TypeAlias = Any  # a NumPy array, or an Arrow array of lists
 # A column's name and what was derived from it, such as ("seen_at", "hour").
 Key = tuple[str, str]
 LABEL, WEIGHT, ORDER = ("", "label"), ("", "weight"), ("", "order")
@@ -27,8 +28,9 @@ class Rows:
     def slice(self, start: int, stop: int) -> "Rows":
         return Rows({key: values[start:stop] for key, values in self.columns.items()})
 
-    def take(self, positions: np.ndarray) -> "Rows":
-        return Rows({key: values.take(positions) for key, values in self.columns.items()})
+    @property
+    def weights(self) -> np.ndarray:
+        return self[WEIGHT] if WEIGHT in self.columns else np.ones(len(self), np.float32)
 
     @staticmethod
     def concatenate(pieces: Sequence["Rows"]) -> "Rows":

@@ -17,6 +17,7 @@ class Column:
     separator: str = "|"  # between the items of a list that arrives as text
     ignore_case: bool = False  # true and false are spelled differently by every writer
     decimal_comma: bool = False
+    time_format: str | None = None
 
     @property
     def is_feature(self) -> bool:

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from ctrkit.features.cells import MISSING
-from ctrkit.jit import inline, kernel, prefetch, unsigned
+from ctrkit.jit import inline, kernel, signed, unsigned
+from ctrkit.simd import prefetch
 
 UNKNOWN_CODE, MISSING_CODE, FIRST_CODE = 0, 1, 2
 
@@ -166,13 +167,13 @@ def _murmur3(data: Any, start: int, end: int) -> int:
     while at + 4 <= end:
         word = 0
         for byte in range(4):
-            word |= np.int64(data[unsigned(at + byte)]) << 8 * byte
+            word |= signed(data[unsigned(at + byte)]) << 8 * byte
         state ^= _mix_word(word)
         state = ((state << 13 | state >> 19) * 5 + 0xE6546B64) & _LOW_BITS
         at += 4
     word = 0
     for byte in range(end - at):
-        word |= np.int64(data[unsigned(at + byte)]) << 8 * byte
+        word |= signed(data[unsigned(at + byte)]) << 8 * byte
     state ^= _mix_word(word) ^ (end - start)
     state = (state ^ state >> 16) * 0x85EBCA6B & _LOW_BITS
     state = (state ^ state >> 13) * 0xC2B2AE35 & _LOW_BITS
@@ -189,7 +190,7 @@ def _look_up(
         start, length, hashed = spans[cell, 0], spans[cell, 1] - spans[cell, 0], spans[cell, 2]
         code, slot = UNKNOWN_CODE if length else MISSING_CODE, hashed & mask
         while code == UNKNOWN_CODE and slots[unsigned(slot)]:
-            entry = np.int64(slots[unsigned(slot)])
+            entry = signed(slots[unsigned(slot)])
             position = (entry & _LOW_BITS) - 1
             if entry >> 32 & _LOW_BITS == hashed:
                 first = offsets[unsigned(position)]
@@ -216,7 +217,7 @@ def _reindex(old: Any, new: Any) -> None:
     mask = len(new) - 1
     for entry in old:
         if entry:
-            slot = np.int64(entry >> unsigned(32)) & mask
+            slot = signed(entry >> unsigned(32)) & mask
             while new[slot]:
                 slot = slot + 1 & mask
             new[slot] = entry

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ctrkit.errors import DataError, listing
@@ -19,14 +20,19 @@ from ctrkit.threads import read_ahead
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows of one part, under the names that the caller asked for."""
+    """Rows of one part, under the names that the caller asked for."""
 
     batch: pa.RecordBatch
     part: Part
-    first_row: int
+    positions: np.ndarray  # of the rows in their part
 
     def place(self, row: int) -> str:
-        return self.part.place(self.first_row + row)
+        return self.part.place(int(self.positions[row]))
+
+    def filter(self, kept: np.ndarray) -> "Block":
+        if kept.all():
+            return self
+        return Block(self.batch.filter(kept), self.part, self.positions[kept])
 
 
 class Source:
@@ -46,7 +52,8 @@ class Source:
                 row = 0
                 for batch in part.batches(names):
                     if len(batch):
-                        yield Block(batch.rename_columns(list(columns)), part, row)
+                        positions = np.arange(row, row + len(batch))
+                        yield Block(batch.rename_columns(list(columns)), part, positions)
                     row += len(batch)
 
         return read_ahead(read())

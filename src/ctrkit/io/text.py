@@ -6,6 +6,7 @@ import io
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -35,7 +36,7 @@ class TextFile:
         header_line = None if expected.positional else _line_naming(expected.names, lines)
         self._title_lines = header_line or 0
         self._delimiter, self._quoted, seems_headed = _sniff("".join(lines[self._title_lines :]))
-        self._header_end, first = next(self._records())
+        _, self._header_end, first = next(self._records())
         first = [cell.strip() for cell in first]
         positions = [str(position) for position in range(len(first))]
         if expected.positional:
@@ -122,28 +123,25 @@ class TextFile:
             raise DataError(f"{self.name} is empty")
         return lines
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each record below the title, with the line it ends on."""
+    def _records(self) -> Iterator[tuple[int, int, list[str]]]:
+        """Each record below the title, with the lines it starts and ends on."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
         reader = csv.reader(
             islice(self._lines(), self._title_lines, None),
             delimiter=self._delimiter,
             quoting=csv.QUOTE_MINIMAL if self._quoted else csv.QUOTE_NONE,
         )
-        line = self._title_lines
+        end = self._title_lines
         try:
             for cells in reader:
-                line = self._title_lines + reader.line_num
+                start, end = end + 1, self._title_lines + reader.line_num
                 if len(cells) > 1 or "".join(cells).strip():
-                    yield line, cells
+                    yield start, end, cells
         except csv.Error:
-            raise DataError(f"{self.name}, line {line + 1}: a quote is never closed") from None
+            raise DataError(f"{self.name}, line {end + 1}: a quote is never closed") from None
 
     def _data_records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each data record, with the line it starts on."""
-        for end, cells in self._records():
-            if end > self._header_end:
-                yield end - sum(cell.count("\n") for cell in cells), cells
+        return ((start, cells) for start, end, cells in self._records() if end > self._header_end)
 
     def _layout(self, positions: list[str], layouts: Sequence[Sequence[str]]) -> list[str]:
         for layout in layouts or [positions]:
@@ -188,9 +186,13 @@ def _sniff(head: str) -> tuple[str, bool, bool]:
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=dict(offline)) as database:
         sample = Path(folder, "head.csv")
         sample.write_text(re.sub("\r\n?", "\n", head).lstrip("\n"), encoding="utf-8", newline="")
-        query = "SELECT Delimiter, Quote, HasHeader FROM sniff_csv(?, ignore_errors = true)"
-        try:
-            delimiter, quote, headed = database.execute(query, [str(sample)]).fetchall()[0]
-        except duckdb.Error:  # reading with the defaults will name the line at fault
-            return ",", True, True
+        query = """SELECT len(Columns), Delimiter, Quote, HasHeader
+            FROM sniff_csv(?, skip = 0, ignore_errors = ?)"""
+        width, delimiter, quote, headed = 1, ",", '"', True
+        # Strictly, a ragged line leaves one column; leniently, a list's separator may win.
+        for lenient in (False, True):
+            with suppress(duckdb.Error):
+                if width == 1:
+                    found = database.execute(query, [str(sample), lenient]).fetchall()
+                    width, delimiter, quote, headed = found[0]
     return delimiter, delimiter != "\t" or quote == '"' or '"' not in head, headed

@@ -47,6 +47,13 @@ class Network(nn.Module):
     """
 
     needs: Needs = Needs(vectors=True)
+    # A batch is run this many rows at a time, so that its activations stay in cache.
+    tile_rows: int = 2048
+
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether a row's training loss depends on the others, so that a batch must stay whole."""
+        return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in self.modules())
 
     def loss(self, batch: Embedded, offset: float, labels: Tensor, weights: Tensor) -> Tensor:
         """The weighted sum of the examples' losses. `offset` is added to every logit."""

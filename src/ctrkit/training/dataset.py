@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ctrkit.errors import DataError
 from ctrkit.features.cache import RowCache, scratch_file
@@ -64,6 +65,7 @@ def prepare(
         for rows in blocks:
             cache.append(rows)
         cache.flush()
+        pa.default_memory_pool().release_unused()  # the table is about to need it
         return Subset(cache, cache.rows)
 
     source = open_training_data(data, settings)

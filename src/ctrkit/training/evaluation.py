@@ -7,7 +7,7 @@ import numpy as np
 from ctrkit.analysis.metrics import Metrics, measure
 from ctrkit.errors import DataError
 from ctrkit.features.encoder import Encoder
-from ctrkit.features.rows import LABEL, WEIGHT, Rows
+from ctrkit.features.rows import LABEL, Rows
 from ctrkit.training.predictor import Predictor
 
 
@@ -18,9 +18,7 @@ def evaluate(
     for rows in blocks:
         probabilities.append(predictor.probabilities(encoder.encode(rows, threads=threads)))
         labels.append(rows[LABEL].copy())  # a view would keep the whole block alive
-        if WEIGHT in rows.columns:
-            weights.append(rows[WEIGHT].copy())
+        weights.append(rows.weights.copy())
     if not labels:
         raise DataError("there are no rows to evaluate")
-    all_weights = np.concatenate(weights) if weights else None
-    return measure(np.concatenate(labels), np.concatenate(probabilities), all_weights)
+    return measure(*map(np.concatenate, (labels, probabilities, weights)))

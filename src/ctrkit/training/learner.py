@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ctrkit.embedding import adam
-from ctrkit.embedding.optimizer import TableOptimizer
+from ctrkit.embedding.optimizer import TableOptimizer, Touched
 from ctrkit.embedding.table import Embedded
 from ctrkit.features.bags import Bags
 from ctrkit.training.plan import Plan
@@ -21,23 +21,36 @@ class Learner:
         self._dense, self._dense_gradients = _flatten(predictor.network)
         self._dense_moments = np.zeros((2, len(self._dense)), np.float32)
         self._steps = np.zeros(1, np.int64)
+        network = predictor.network
+        self._tile_rows = plan.batch_size if network.mixes_rows else network.tile_rows
 
     def step(self, bags: Bags, labels: np.ndarray, weights: np.ndarray, rate: float) -> float:
         """Descend the weighted sum of the examples' losses, and return that sum."""
-        table, network = self.predictor.table, self.predictor.network
+        network = self.predictor.network
         if not network.training:
             network.train()
-        lookup = table.look_up(bags)
+        touched = self._sparse.touch(bags)
+        loss = sum(
+            self._backward(touched, tile, labels[span], weights[span])
+            for span, tile in bags.split(self._tile_rows)
+        )
+        self._steps += 1
+        step = adam.Step.at(int(self._steps[0]), rate, self._plan.penalty)
+        self._sparse.update(touched, step)
+        adam.update_dense(self._dense, self._dense_moments, self._dense_gradients, step)
+        return loss
+
+    def _backward(
+        self, touched: Touched, bags: Bags, labels: np.ndarray, weights: np.ndarray
+    ) -> float:
+        lookup = self.predictor.table.look_up(bags)
         batch = Embedded(*(part.requires_grad_() for part in lookup.embedded))
         with torch.autocast("cpu", torch.bfloat16, enabled=self._plan.precision == "bf16"):
             targets = torch.from_numpy(labels), torch.from_numpy(weights)
-            loss = network.loss(batch, self.predictor.offset, *targets)
+            loss = self.predictor.network.loss(batch, self.predictor.offset, *targets)
         loss.backward()
         gradients = (torch.zeros_like(part) if part.grad is None else part.grad for part in batch)
-        self._steps += 1
-        step = adam.Step.at(int(self._steps[0]), rate, self._plan.penalty)
-        self._sparse.update(self._sparse.gradients(bags, lookup, Embedded(*gradients)), step)
-        adam.update_dense(self._dense, self._dense_moments, self._dense_gradients, step)
+        self._sparse.add_gradients(touched, lookup, Embedded(*gradients))
         return loss.item()
 
     def optimizer_state(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from ctrkit.errors import SettingsError
 from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fields import Noise
-from ctrkit.features.rows import LABEL, WEIGHT
+from ctrkit.features.rows import LABEL
 from ctrkit.reporter import Reporter
 from ctrkit.training.dataset import Subset
 from ctrkit.training.evaluation import evaluate
@@ -94,15 +94,9 @@ class Loop:
                 noise = Noise(int(self.rng.integers(2**62)), self.plan.unknown_prior)
                 bags = self.encoder.encode(rows, noise, self.threads)
                 labels = rows[LABEL]
-                weights = rows.columns.get(WEIGHT, np.ones_like(labels)) / np.float32(
-                    self.mean_weight
-                )
-                # Equal batches, rather than full ones and a scrap whose gradient is mostly noise.
-                steps = -(-len(rows) // size)
-                for step in range(steps):
-                    start, stop = len(rows) * step // steps, len(rows) * (step + 1) // steps
-                    batch = bags.slice(start, stop)
-                    yield batch, labels[start:stop], weights[start:stop] / (stop - start)
+                weights = rows.weights / np.float32(self.mean_weight)
+                for span, batch in bags.split(size):
+                    yield batch, labels[span], weights[span] / batch.examples
 
     def _validate(self, valid: Subset) -> Metrics:
         return evaluate(self.learner.predictor, self.encoder, valid.windows(), self.threads)

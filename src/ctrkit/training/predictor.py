@@ -13,7 +13,6 @@ from ctrkit.models.base import Network, Spec
 from ctrkit.models.registry import network_type
 from ctrkit.training.plan import Plan
 
-_SCORING_BATCH = 2048
 _INITIAL_DEVIATION = 1e-4
 
 
@@ -35,11 +34,8 @@ class Predictor:
         self.network.eval()
         logits = torch.empty(bags.examples, dtype=torch.float64)
         with torch.no_grad():
-            for start in range(0, bags.examples, _SCORING_BATCH):
-                stop = min(start + _SCORING_BATCH, bags.examples)
-                logits[start:stop] = self.network(
-                    self.table.look_up(bags.slice(start, stop)).embedded
-                )
+            for span, tile in bags.split(self.network.tile_rows):
+                logits[span] = self.network(self.table.look_up(tile).embedded)
         return logits.add_(self.offset).sigmoid_().numpy()
 
     def state(self) -> dict[str, Any]:

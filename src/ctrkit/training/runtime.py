@@ -6,6 +6,10 @@ from contextlib import contextmanager
 import numba
 import torch
 
+# glibc hands freed blocks back to the system, to be faulted in again at the next step, unless it
+# has seen a larger one freed (mallopt(3), M_MMAP_THRESHOLD). This is the largest it heeds.
+torch.empty(31 << 20, dtype=torch.uint8)
+
 
 @contextmanager
 def using_threads(threads: int | None) -> Iterator[int]:

@@ -1,0 +1,75 @@
+"""The reference job in DeepCTR-Torch, encoded with pandas. Prints one JSON object."""
+
+import argparse
+import json
+import sys
+import time
+import types
+
+import numpy as np
+import pandas as pd
+from harness import REFERENCE
+from sklearn.metrics import roc_auc_score
+
+# On import, the library would ask PyPI for its latest version.
+sys.modules["deepctr_torch.utils"] = types.SimpleNamespace(check_version=lambda version: None)
+
+from deepctr_torch import models  # noqa: E402
+from deepctr_torch.inputs import DenseFeat, SparseFeat  # noqa: E402
+
+HIDDEN = {"dnn_hidden_units": tuple(map(int, REFERENCE["hidden"].split(",")))}
+MODELS = {
+    "lr": lambda x: models.WDL(x, [], dnn_hidden_units=()),
+    "fm": lambda x: models.DeepFM(x, x, dnn_hidden_units=()),
+    "dnn": lambda x: models.WDL([], x, **HIDDEN),
+    "widedeep": lambda x: models.WDL(x, x, **HIDDEN),
+    "deepfm": lambda x: models.DeepFM(x, x, **HIDDEN),
+    "nfm": lambda x: models.NFM(x, x, **HIDDEN),
+    "afm": lambda x: models.AFM(x, [f for f in x if isinstance(f, SparseFeat)], attention_factor=8),
+    "dcn": lambda x: models.DCN(x, x, cross_num=2, **HIDDEN),
+    "dcnv2": lambda x: models.DCN(x, x, cross_num=2, cross_parameterization="matrix", **HIDDEN),
+    "dcnv2-mix": lambda x: models.DCNMix(x, x, cross_num=2, low_rank=32, num_experts=4, **HIDDEN),
+    "xdeepfm": lambda x: models.xDeepFM(
+        x, x, cin_layer_size=(32, 32), cin_split_half=False, cin_activation="linear", **HIDDEN
+    ),
+    "autoint": lambda x: models.AutoInt(x, x, att_layer_num=3, att_head_num=3, **HIDDEN),
+    "ipnn": lambda x: models.PNN(x, **HIDDEN),
+    "opnn": lambda x: models.PNN(x, use_inner=False, use_outter=True, **HIDDEN),
+    "fibinet": lambda x: models.FiBiNET(x, x, **HIDDEN),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("train")
+    parser.add_argument("valid")
+    parser.add_argument("--model", default="deepfm", choices=MODELS)
+    parser.add_argument("--rows", type=int, help="train on this many, with the whole vocabulary")
+    args = parser.parse_args()
+    train, valid = (pd.read_csv(path, sep="\t") for path in (args.train, args.valid))
+    features, inputs, valid_inputs = [], {}, {}
+    for name in train.columns.drop("label"):
+        if pd.api.types.is_numeric_dtype(train[name]):
+            features.append(DenseFeat(name, 1))
+            for frame, encoded in ((train, inputs), (valid, valid_inputs)):
+                encoded[name] = np.log1p(frame[name].fillna(0).clip(lower=0).to_numpy("float32"))
+        else:
+            codes, values = pd.factorize(train[name])
+            features.append(SparseFeat(name, len(values) + 1, REFERENCE["embedding_dim"]))
+            inputs[name], valid_inputs[name] = codes + 1, values.get_indexer(valid[name]) + 1
+    inputs = {name: values[: args.rows] for name, values in inputs.items()}
+    labels = train["label"].to_numpy("float32")[: args.rows]
+    model = MODELS[args.model](features)
+    model.compile("adam", "binary_crossentropy")
+    started = time.perf_counter()
+    model.fit(inputs, labels, batch_size=REFERENCE["batch_size"], verbose=0)
+    rate = len(labels) / (time.perf_counter() - started)
+    if args.rows:
+        print(json.dumps({"rows_per_second": rate}))
+    else:
+        auc = roc_auc_score(valid["label"], model.predict(valid_inputs, REFERENCE["batch_size"]))
+        print(json.dumps({"rows_per_second": rate, "auc": auc}))
+
+
+if __name__ == "__main__":
+    main()

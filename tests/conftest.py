@@ -1,0 +1,61 @@
+import io
+import json
+import sys
+from contextlib import redirect_stdout
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ctrkit
+from ctrkit.cli.app import main
+
+QUICK = {"label": "click", "preset": "plain", "embedding_dim": 4, "hidden": 16, "epochs": 3}
+QUICK |= {"learning_rate": 0.01, "quiet": True}
+
+
+def train(data, **settings):
+    return ctrkit.train(data, **QUICK | settings)
+
+
+def click_log(rows=2000, seed=0):
+    """`site` and `price` carry the signal."""
+    rng = np.random.default_rng(seed)
+    site = rng.integers(6, size=rows)
+    price = rng.lognormal(size=rows).round(2)
+    logit = site - 3 - np.log(price + 0.1)
+    return pd.DataFrame(
+        {
+            "click": (rng.random(rows) < 1 / (1 + np.exp(-logit))).astype(int),
+            "site": [f"s{value}" for value in site],
+            "price": price,
+            "user_id": rng.integers(50, size=rows),
+            "tags": rng.choice(["a|b", "b", "c|a|d", ""], rows),
+        }
+    )
+
+
+@pytest.fixture(scope="session")
+def model():
+    return train(click_log())
+
+
+@pytest.fixture
+def log_file(tmp_path):
+    click_log().to_csv(tmp_path / "log.csv", index=False)
+    return tmp_path / "log.csv"
+
+
+@pytest.fixture
+def cli(monkeypatch):
+    """Run a command. Returns its output, parsed under --json; a failure raises SystemExit."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["ctrkit", *map(str, words)])
+        with redirect_stdout(io.StringIO()) as output, pytest.raises(SystemExit) as ended:
+            main()
+        if ended.value.code:
+            raise ended.value
+        return json.loads(output.getvalue()) if "--json" in words else output.getvalue()
+
+    return run

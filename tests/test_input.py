@@ -1,0 +1,164 @@
+"""Every form of the same data gives the same model; what cannot be read gets a clear error."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from conftest import click_log, train
+
+from ctrkit import DataError
+
+LOG = click_log()
+CSV = LOG.to_csv(index=False)
+
+
+def saved(name, content):
+    def write(folder):
+        with pa.output_stream(folder / name) as file:
+            file.write(content if isinstance(content, bytes) else content.encode())
+        return folder / name
+
+    return write
+
+
+def in_two_files(folder):
+    LOG[:700].to_csv(folder / "a.csv", index=False)
+    LOG[700:].iloc[:, ::-1].to_parquet(folder / "b.parquet")
+    (folder / "_SUCCESS").touch()
+    return folder
+
+
+FORMS = {
+    "csv": saved("log.csv", CSV),
+    "tsv.gz": saved("log.tsv.gz", LOG.to_csv(index=False, sep="\t")),
+    "zst": saved("log.csv.zst", CSV),
+    "parquet": saved("log.parquet", LOG.to_parquet()),
+    "bom and crlf": saved("log.csv", "\ufeff" + CSV.replace("\n", "\r\n")),
+    "semicolons": saved("log.csv", LOG.to_csv(index=False, sep=";", decimal=",")),
+    "quotes": saved("log.csv", LOG.to_csv(index=False, quoting=1)),
+    "spaces": saved("log.csv", CSV.replace(",", " , ")),
+    "title": saved("log.csv", "Export of click data\n\n" + CSV + "\n\n"),
+    "folder": in_two_files,
+    "glob": lambda folder: f"{in_two_files(folder)}/[ab].*",
+    "polars": lambda _: pl.from_pandas(LOG),
+    "arrow": lambda _: pa.table(LOG),
+    "dicts": lambda _: LOG.to_dict("records"),
+    "categoricals": lambda _: LOG.astype({"site": "category", "user_id": float, "click": bool}),
+    "native lists": lambda _: LOG.assign(tags=LOG["tags"].str.split("|")),
+    "yes and no": lambda _: LOG.assign(click=LOG["click"].map({0: "No", 1: "YES"})),
+    "signs": lambda _: LOG.assign(click=2 * LOG["click"] - 1),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_same_model_and_scores(form, model, tmp_path):
+    data = FORMS[form](tmp_path)
+    np.testing.assert_array_equal(train(data).predict(LOG), model.predict(LOG))
+    np.testing.assert_allclose(model.predict(data), model.predict(LOG), atol=1e-6)
+
+
+def test_headerless_training_file_and_unlabelled_test_file(model, tmp_path):
+    LOG.to_csv(tmp_path / "train.txt", sep="\t", header=False, index=False)
+    LOG.iloc[:, 1:].to_csv(tmp_path / "test.txt", sep="\t", header=False, index=False)
+    LOG.iloc[:, 3:].to_csv(tmp_path / "short.txt", sep="\t", header=False, index=False)
+    positional = train(tmp_path / "train.txt", label=0, categorical=3)
+    for name in ("train.txt", "test.txt"):
+        np.testing.assert_array_equal(positional.predict(tmp_path / name), model.predict(LOG))
+    with pytest.raises(DataError, match="has 2 columns, but the model needs 5 or 4"):
+        positional.predict(tmp_path / "short.txt")
+
+
+def test_scoring_takes_columns_in_any_order_and_case_with_extras(model):
+    shuffled = LOG.drop(columns="click").iloc[:, ::-1].rename(columns=str.upper).assign(extra=1)
+    np.testing.assert_array_equal(model.predict(shuffled), model.predict(LOG))
+    with pytest.raises(DataError, match="has no column 'price'"):
+        model.predict(LOG.drop(columns="price"))
+
+
+def test_other_encodings_must_be_named(tmp_path):
+    path = saved("log.csv", CSV.replace("s1", "é").encode("latin-1"))(tmp_path)
+    with pytest.raises(DataError, match=r"line \d+: not utf-8 text.*--encoding"):
+        train(path)
+    assert train(path, encoding="latin-1").evaluate(path, encoding="latin-1")["auc"] > 0.8
+
+
+def test_a_late_word_among_numbers_names_file_line_column_and_value(tmp_path):
+    lines = ["click,note,price", '1,"two\nlines",1.5', *["0,x,2.5", "1,y,3"] * 100_000, "0,x,cheap"]
+    path = saved("log.csv", "\n".join(lines))(tmp_path)
+    with pytest.raises(DataError, match=r"log.csv, line 200004, column 'price': 'cheap' is not a"):
+        train(path, cache_dir=tmp_path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("click,a\n", "has no rows"),
+        ("clicked,a\n1,x\n", "has no column 'click'; it has 'clicked', 'a'"),
+        ("click,a,a\n1,x,y\n", "more than one column named 'a'"),
+        ("click,a\n1,x\n0,y\n1\n", "line 4: expected 2 cells separated by ',', found 1"),
+        ("click,a\n1,x\n,y\n", "line 3, column 'click': an empty cell is no label"),
+        ("click,a\n1,x\n0,y\n2,y\n", "line 4, column 'click': '2' does not fit"),
+        ("click,a\n1,x\n0,y\n-1,y\n", "line 4, column 'click': '-1' does not fit"),
+        ("click,a\n0,x\n0,y\n", "needs both classes"),
+        ("click\n0\n1\n", "no column to learn from"),
+        ('click,a\n1,"x\n0,y\n1,z\n0,y\n', "line 2: a quote is never closed"),
+        ("click,a\n1," + "x" * 5_000_000, "line 2: longer than the 2 MiB limit"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_bad_files(content, message, tmp_path):
+    with pytest.raises(DataError, match=message):
+        train(saved("log.csv", content)(tmp_path))
+
+
+def test_a_truncated_archive_is_refused(tmp_path):
+    (tmp_path / "log.csv.gz").write_bytes(gzip.compress(CSV.encode())[:-200])
+    with pytest.raises(DataError, match="cannot read"):
+        train(tmp_path / "log.csv.gz")
+
+
+def test_any_two_labels_with_positive(model):
+    named = LOG.assign(click=LOG["click"].map({0: "skip", 1: "buy"}))
+    trained = train(named, positive="buy")
+    assert trained.evaluate(named) == model.evaluate(LOG)
+    with pytest.raises(DataError, match="'buy.' does not fit"):  # noqa: RUF043
+        trained.evaluate(named.replace("buy", "buy."))
+
+
+@pytest.mark.parametrize("ids", [(16777216, 16777217), (2**63, 2**63 + 1), ("007", "7")])
+def test_close_ids_stay_distinct(ids, tmp_path):
+    frame = pd.DataFrame({"click": [0, 1] * 100, "ad_id": list(ids) * 100})
+    frame.to_csv(tmp_path / "ids.csv", index=False)
+    for data in (frame, tmp_path / "ids.csv"):
+        low, high = train(data).predict([{"ad_id": value} for value in ids])
+        assert low < 0.3 < 0.7 < high
+
+
+def test_an_id_is_the_same_as_integer_text_or_float(model):
+    row = {"site": "s1", "price": 1, "tags": "a"}
+    scores = [model.predict([row | {"user_id": user}])[0] for user in (42, "42", 42.0, 41)]
+    assert scores[0] == scores[1] == scores[2] != scores[3]
+
+
+def test_timestamps_give_hour_and_weekday():
+    times = pd.date_range("2025-01-06", periods=3000, freq="37min")
+    busy = (times.hour >= 18) | (times.day_of_week == 6)
+    trained = train({"click": busy, "seen": times})
+    later = ["2026-03-02 09:00", "2026-03-02T20:00:00Z", "2026-03-08", "2026-03-02T20:00+11:00"]
+    assert trained.predict({"seen": later}).round().tolist() == [0, 1, 1, 0]
+
+
+def test_times_in_a_local_layout_need_their_format():
+    times = pd.date_range("2025-01-06", periods=len(LOG), freq="37min")
+    iso, local = LOG.assign(seen=times), LOG.assign(seen=times.strftime("%d/%m/%Y %H:%M"))
+    with pytest.raises(DataError, match=r"'06/01/2025 00:00'.*--time-format"):
+        train(local)
+    stated = train(local, time_format="%d/%m/%Y %H:%M")
+    np.testing.assert_array_equal(stated.predict(local), train(iso).predict(iso))
+    with pytest.raises(DataError, match=r"45000 is too small to be a time"):
+        train(iso).predict(LOG.assign(seen=45000))

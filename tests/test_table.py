@@ -1,0 +1,125 @@
+"""The kernels against plain PyTorch."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+
+from ctrkit.embedding import adam
+from ctrkit.embedding.optimizer import TableOptimizer
+from ctrkit.embedding.table import Embedded, Needs, Table
+from ctrkit.features.bags import Bags
+
+FIELDS, ROWS_PER_FIELD, EXAMPLES = 3, 7, 70
+IS_NUMBER = [False, True, False]
+NEEDS = [
+    Needs(linear=True),
+    Needs(vectors=True),
+    Needs(linear=True, pairs=True),
+    Needs(linear=True, vectors=True, pairs=True),
+    Needs(linear=True, vectors=True, pairs=True, numbers_in_pairs=False),
+]
+
+
+def random_bags(rng, examples=EXAMPLES):
+    lengths = rng.integers(4, size=(FIELDS, examples))
+    ends = lengths.cumsum().reshape(lengths.shape)
+    offsets = np.column_stack([ends[:, 0] - lengths[:, 0], ends]).astype(np.int32)
+    fields = np.repeat(np.arange(FIELDS), lengths.sum(1))
+    rows = fields * ROWS_PER_FIELD + rng.integers(ROWS_PER_FIELD, size=len(fields))
+    return Bags(offsets, rows.astype(np.int32), rng.normal(size=len(rows)).astype(np.float32))
+
+
+def random_table(rng, needs, dim):
+    shape = Table.initial_weights(FIELDS * ROWS_PER_FIELD, needs, dim, 1.0).shape
+    return Table(rng.normal(size=shape).astype(np.float32), needs, dim, IS_NUMBER)
+
+
+def naive_look_up(weights, bags, needs, dim):
+    outputs = {"linear": [], "vectors": [], "pairs": []}
+    for example in range(bags.examples):
+        active = [
+            (field, weights[bags.rows[entry]] * float(bags.weights[entry]))
+            for field in range(FIELDS)
+            for entry in range(*bags.offsets[field, example : example + 2])
+        ]
+        zero = torch.zeros(dim)
+        if needs.linear:
+            outputs["linear"].append(sum((row[-1] for _, row in active), zero[0]))
+        if needs.vectors:
+            pooled = [sum((r[:dim] for f, r in active if f == i), zero) for i in range(FIELDS)]
+            outputs["vectors"].append(torch.stack(pooled))
+        if needs.pairs:
+            paired = [r[:dim] for f, r in active if needs.numbers_in_pairs or not IS_NUMBER[f]]
+            outputs["pairs"].append(sum((a * b for a, b in combinations(paired, 2)), zero))
+    return {name: torch.stack(values) for name, values in outputs.items() if values}
+
+
+@pytest.mark.parametrize("dim", [4, 9])
+@pytest.mark.parametrize("needs", NEEDS)
+def test_outputs_and_gradients_match_pytorch(needs, dim):
+    rng = np.random.default_rng(0)
+    table, bags = random_table(rng, needs, dim), random_bags(rng)
+    weights = torch.tensor(table.weights, requires_grad=True)
+    expected = naive_look_up(weights, bags, needs, dim)
+    embedded = table.look_up(bags).embedded
+    upstream = Embedded(*(torch.tensor(rng.normal(size=part.shape)).float() for part in embedded))
+    for name, values in expected.items():
+        torch.testing.assert_close(getattr(embedded, name), values, atol=1e-4, rtol=1e-4)
+    sum((values * getattr(upstream, name)).sum() for name, values in expected.items()).backward()
+
+    optimizer = TableOptimizer(table)
+    touched = optimizer.touch(bags)
+    for span, tile in bags.split(40):
+        optimizer.add_gradients(
+            touched, table.look_up(tile), Embedded(*(p[span] for p in upstream))
+        )
+    gradient = np.zeros_like(table.weights)
+    for start, end in zip(touched.starts, touched.ends, strict=True):
+        gradient[touched.rows[start:end]] += touched.gradients[start:end]
+    np.testing.assert_allclose(gradient, weights.grad, atol=1e-3, rtol=1e-4)
+
+
+def linear_step(optimizer, table, bags, step):
+    touched, lookup = optimizer.touch(bags), table.look_up(bags)
+    optimizer.add_gradients(touched, lookup, Embedded(*map(torch.ones_like, lookup.embedded)))
+    optimizer.update(touched, step)
+
+
+def test_rows_touched_at_every_step_follow_dense_adam():
+    rng = np.random.default_rng(1)
+    table = random_table(rng, Needs(linear=True), 4)
+    weights = torch.tensor(table.weights, requires_grad=True)
+    sparse, dense = TableOptimizer(table), torch.optim.Adam([weights], 0.01, weight_decay=0.3)
+    for number in range(1, 6):
+        bags = random_bags(rng)
+        linear_step(sparse, table, bags, adam.Step.at(number, 0.01, 0.3))
+        dense.zero_grad()
+        (weights[bags.rows, 0] * torch.tensor(bags.weights)).sum().backward()
+        dense.step()
+    np.testing.assert_allclose(table.weights, weights.detach(), atol=1e-5)
+
+
+def test_a_row_pays_the_penalty_for_the_steps_it_sat_out():
+    table = random_table(np.random.default_rng(2), Needs(linear=True), 4)
+    before, optimizer = table.weights.copy(), TableOptimizer(table)
+    offsets = np.array([[0, 1], [1, 1], [1, 1]], np.int32)
+    only_row_3 = Bags(offsets, np.array([3], np.int32), np.zeros(1, np.float32))
+    linear_step(optimizer, table, only_row_3, adam.Step.at(10, 0.01, 0.5))
+    assert optimizer.moments[3, 0, 0] == pytest.approx(0.1 * 10 * 0.5 * before[3, 0], rel=1e-5)
+    assert np.flatnonzero(table.weights != before).tolist() == [3]
+
+
+def test_dense_update_follows_adam():
+    rng = np.random.default_rng(3)
+    ours = rng.normal(size=5000).astype(np.float32)
+    theirs, moments = torch.tensor(ours), np.zeros((2, 5000), np.float32)
+    optimizer = torch.optim.Adam([theirs], 0.01)
+    for number in range(1, 6):
+        gradient = rng.normal(size=5000).astype(np.float32)
+        theirs.grad = torch.tensor(gradient)
+        optimizer.step()
+        adam.update_dense(ours, moments, gradient, adam.Step.at(number, 0.01, 0))
+        assert not gradient.any()
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)

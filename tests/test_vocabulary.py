@@ -1,0 +1,49 @@
+import numpy as np
+import pyarrow as pa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.utils import murmurhash3_32
+
+from ctrkit.features.cells import MISSING
+from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, UNKNOWN_CODE, Hashing, Vocabulary
+
+words = st.text("bcé日1", min_size=1, max_size=11)
+quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
+
+
+@quick
+@given(st.lists(st.lists(words | st.none())))
+def test_codes_count_distinct_values_in_order_of_first_sight(blocks):
+    vocabulary, seen = Vocabulary(), {}
+    for block in blocks:
+        expected = [
+            seen.setdefault(v, FIRST_CODE + len(seen)) if v else MISSING_CODE for v in block
+        ]
+        sliced = pa.array(["padding", *block])[1:]
+        assert vocabulary.encode(sliced, grow=True).tolist() == expected
+    assert Vocabulary.from_state(vocabulary.state()).values().to_pylist() == list(seen)
+
+
+@quick
+@given(st.lists(words, min_size=1))
+def test_hashing_is_murmur3(values):
+    expected = [FIRST_CODE + murmurhash3_32(value, positive=True) % 1000 for value in values]
+    assert Hashing(1000).encode(pa.array(values), grow=False).tolist() == expected
+
+
+def test_values_whose_hashes_collide_stay_distinct():
+    values = pa.array(np.random.default_rng(0).permutation(10**6) * 7919).cast(pa.string())
+    assert len({murmurhash3_32(value) for value in values.to_pylist()}) < len(values)
+    assert len(np.unique(Vocabulary().encode(values, grow=True))) == len(values)
+
+
+def test_spellings():
+    vocabulary = Vocabulary(pa.array(["42", "7", "007", "1.5"]))
+
+    def codes(*values):
+        return vocabulary.encode(pa.array(values), grow=False).tolist()
+
+    assert codes("42", " 42 ", "42.0", "42.00") == [FIRST_CODE] * 4
+    assert len(set(codes("7", "007"))) == 2
+    assert codes("420", "1.50", "x42.0") == [UNKNOWN_CODE] * 3
+    assert set(codes(*MISSING, "NULL", " NaN", None)) == {MISSING_CODE}
