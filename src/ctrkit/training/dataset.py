@@ -19,6 +19,7 @@ from ctrkit.features.screening import screen
 from ctrkit.io.source import Source
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Settings
+from ctrkit.threads import read_ahead
 
 _HELD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 200_000
@@ -73,7 +74,7 @@ def prepare(
     valid_source = None if valid is None else Source(valid, schema.expected(), settings.encoding)
     coders = new_coders(schema, settings.hash_buckets)
     parser = Parser(schema, coders, labelled=True, learn=True)
-    blocks = reporter.reading(parser.read(source))
+    blocks = reporter.reading(read_ahead(parser.read(source)))
     everything = cached(blocks if valid_source else _with_lots(blocks, splitting))
     profile = profile_of(everything.windows())
     _require_both_classes(profile, source)
