@@ -21,7 +21,7 @@ SETTINGS = HERE / "settings" / "frappe"
 
 
 class Bf16ThroughFp32(TorchDispatchMode):
-    """The arithmetic of bf16 hardware (bf16 in and out, fp32 sums) without torch's slow fallback."""
+    """What bf16 hardware computes (bf16 in and out, fp32 sums), without torch's slow fallback."""
 
     def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
         is_product = function in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default)

@@ -44,7 +44,6 @@ def main() -> None:
     parser.add_argument("train")
     parser.add_argument("valid")
     parser.add_argument("--model", default="deepfm", choices=MODELS)
-    parser.add_argument("--rows", type=int, help="train on this many, with the whole vocabulary")
     args = parser.parse_args()
     train, valid = (pd.read_csv(path, sep="\t") for path in (args.train, args.valid))
     features, inputs, valid_inputs = [], {}, {}
@@ -57,18 +56,14 @@ def main() -> None:
             codes, values = pd.factorize(train[name])
             features.append(SparseFeat(name, len(values) + 1, REFERENCE["embedding_dim"]))
             inputs[name], valid_inputs[name] = codes + 1, values.get_indexer(valid[name]) + 1
-    inputs = {name: values[: args.rows] for name, values in inputs.items()}
-    labels = train["label"].to_numpy("float32")[: args.rows]
+    labels = train["label"].to_numpy("float32")
     model = MODELS[args.model](features)
     model.compile("adam", "binary_crossentropy")
     started = time.perf_counter()
     model.fit(inputs, labels, batch_size=REFERENCE["batch_size"], verbose=0)
     rate = len(labels) / (time.perf_counter() - started)
-    if args.rows:
-        print(json.dumps({"rows_per_second": rate}))
-    else:
-        auc = roc_auc_score(valid["label"], model.predict(valid_inputs, REFERENCE["batch_size"]))
-        print(json.dumps({"rows_per_second": rate, "auc": auc}))
+    auc = roc_auc_score(valid["label"], model.predict(valid_inputs, REFERENCE["batch_size"]))
+    print(json.dumps({"rows_per_second": rate, "auc": auc}))
 
 
 if __name__ == "__main__":

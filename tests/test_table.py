@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from ctrkit.embedding import adam
+from ctrkit.embedding import updates
 from ctrkit.embedding.optimizer import TableOptimizer
 from ctrkit.embedding.table import Embedded, Needs, Table
 from ctrkit.features.bags import Bags
@@ -31,9 +31,10 @@ def random_bags(rng, examples=EXAMPLES):
     return Bags(offsets, rows.astype(np.int32), rng.normal(size=len(rows)).astype(np.float32))
 
 
-def random_table(rng, needs, dim):
-    shape = Table.initial_weights(FIELDS * ROWS_PER_FIELD, needs, dim, 1.0).shape
-    return Table(rng.normal(size=shape).astype(np.float32), needs, dim, IS_NUMBER)
+def random_table(rng, needs, dim, is_number=IS_NUMBER):
+    table = Table(needs, dim, is_number)
+    table.weights = rng.normal(size=(FIELDS * ROWS_PER_FIELD, table.width)).astype(np.float32)
+    return table
 
 
 def naive_look_up(weights, bags, needs, dim):
@@ -94,7 +95,7 @@ def test_rows_touched_at_every_step_follow_dense_adam():
     sparse, dense = TableOptimizer(table), torch.optim.Adam([weights], 0.01, weight_decay=0.3)
     for number in range(1, 6):
         bags = random_bags(rng)
-        linear_step(sparse, table, bags, adam.Step.at(number, 0.01, 0.3))
+        linear_step(sparse, table, bags, updates.Step.at(number, 0.01, 0.3))
         dense.zero_grad()
         (weights[bags.rows, 0] * torch.tensor(bags.weights)).sum().backward()
         dense.step()
@@ -106,7 +107,7 @@ def test_a_row_pays_the_penalty_for_the_steps_it_sat_out():
     before, optimizer = table.weights.copy(), TableOptimizer(table)
     offsets = np.array([[0, 1], [1, 1], [1, 1]], np.int32)
     only_row_3 = Bags(offsets, np.array([3], np.int32), np.zeros(1, np.float32))
-    linear_step(optimizer, table, only_row_3, adam.Step.at(10, 0.01, 0.5))
+    linear_step(optimizer, table, only_row_3, updates.Step.at(10, 0.01, 0.5))
     assert optimizer.moments[3, 0, 0] == pytest.approx(0.1 * 10 * 0.5 * before[3, 0], rel=1e-5)
     assert np.flatnonzero(table.weights != before).tolist() == [3]
 
@@ -120,6 +121,6 @@ def test_dense_update_follows_adam():
         gradient = rng.normal(size=5000).astype(np.float32)
         theirs.grad = torch.tensor(gradient)
         optimizer.step()
-        adam.update_dense(ours, moments, gradient, adam.Step.at(number, 0.01, 0))
+        updates.update_dense(ours, moments, gradient, updates.Step.at(number, 0.01, 0))
         assert not gradient.any()
     np.testing.assert_allclose(ours, theirs, atol=1e-5)

@@ -7,12 +7,37 @@ from ctrkit.errors import CtrkitError, DataError, ModelFileError, SettingsError
 
 if TYPE_CHECKING:
     from ctrkit.api import train
+    from ctrkit.embedding.table import Embedded, Needs
     from ctrkit.model import Model, load
+    from ctrkit.models.base import Network, Spec
+    from ctrkit.models.registry import register
 
-__all__ = ["CtrkitError", "DataError", "Model", "ModelFileError", "SettingsError", "load", "train"]
+__all__ = [
+    "CtrkitError",
+    "DataError",
+    "Embedded",
+    "Model",
+    "ModelFileError",
+    "Needs",
+    "Network",
+    "SettingsError",
+    "Spec",
+    "load",
+    "register",
+    "train",
+]
 
 # Imported on first use, since they load torch.
-_HOMES = {"train": "api", "Model": "model", "load": "model"}
+_HOMES = {
+    "train": "api",
+    "Model": "model",
+    "load": "model",
+    "register": "models.registry",
+    "Network": "models.base",
+    "Spec": "models.base",
+    "Embedded": "embedding.table",
+    "Needs": "embedding.table",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,15 @@ Names = tuple[str, ...]
 Sizes = tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Bounds:
+    limits: tuple[tuple[str, float], ...]
+
+
+Count = Annotated[int, Bounds((("ge", 1),))]
+Rate = Annotated[float, Bounds((("ge", 0), ("lt", 1)))]
+
+
 def _setting(default: Any, help: str, **bounds: float) -> Any:
     return field(default=default, metadata={"help": help, **bounds})
 
@@ -32,6 +41,7 @@ class Settings:
     lists: Names = _setting((), "Columns to read as lists of categories.")
     timestamps: Names = _setting((), "Columns to read as hour and weekday.")
     ignore: Names = _setting((), "Columns to leave out.")
+    crosses: Names = _setting((), "Combinations of columns for the linear term, such as a*b,a*c.")
     time_format: str | None = _setting(None, "Of times not in ISO 8601, such as '%d/%m/%Y %H:%M'.")
     encoding: str = _setting("utf-8", "Encoding of text files.")
     min_count: int | None = _setting(None, "Rarer values share the unknown row.", ge=1)
@@ -42,6 +52,7 @@ class Settings:
     model: str = _setting("deepfm", "The model; `ctrkit models` lists them and their options.")
     preset: Literal["plain"] = _setting("plain", "How unset settings are chosen.")
     embedding_dim: int | None = _setting(None, "Size of each field's vector.", ge=1, le=256)
+    initial_deviation: float | None = _setting(None, "Of the table's first vectors.", gt=0)
     hidden: Sizes | None = _setting(None, "Widths of the hidden layers.")
     activation: Literal["relu", "gelu", "silu", "tanh", "sigmoid", "prelu"] = _setting(
         "relu", "Activation of the hidden layers."
@@ -53,6 +64,9 @@ class Settings:
     batch_size: int | None = _setting(None, "Most rows in a step.", ge=1)
     learning_rate: float | None = _setting(None, "Rate before it starts to fall.", gt=0)
     penalty: float | None = _setting(None, "L2 penalty on the whole table.", ge=0)
+    first_order_optimizer: Literal["adam", "ftrl"] = _setting("adam", "Of the linear term.")
+    ftrl_alpha: float = _setting(0.1, "FTRL's rate.", gt=0)
+    l1: float = _setting(0.0, "FTRL's L1 penalty, on the summed loss.", ge=0)
     unknown_prior: float | None = _setting(
         None, "A value seen n times trains the unknown row with odds of this to n.", gt=0
     )
@@ -115,7 +129,10 @@ def make_settings(given: Mapping[str, Any], config: str | PathLike[str] | None =
         for setting in DECLARED
         if setting.name in values
     }
-    return Settings(**known, options=values)
+    settings = Settings(**known, options=values)
+    if settings.l1 and settings.first_order_optimizer != "ftrl":
+        raise SettingsError("l1 needs --first-order-optimizer ftrl")
+    return settings
 
 
 def checked(name: str, value: Any, kind: Any, bounds: Mapping[str, Any] | None = None) -> Any:
@@ -125,6 +142,8 @@ def checked(name: str, value: Any, kind: Any, bounds: Mapping[str, Any] | None =
     if isinstance(value, PathLike):
         value = str(value)
     kind = without_none(kind)
+    if get_origin(kind) is Annotated and isinstance(get_args(kind)[1], Bounds):
+        kind, bounds = get_args(kind)[0], dict(get_args(kind)[1].limits)
     if kind is str and isinstance(value, bool):
         value = str(value)
     if get_origin(kind) is tuple and isinstance(value, str | int):

@@ -6,13 +6,14 @@ Positions count from the start of a contiguous array, and are not checked.
 """
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core.cgutils import pack_struct
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 _FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
 
@@ -103,8 +104,8 @@ def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
         return types.void(array, types.int64, vector), generate
 
 
-def _define(instruction: str, *operators: Any) -> None:
-    """Give operators their lane-wise meaning. Either side may be a scalar."""
+def _lane_wise(instruction: Callable[..., Any]) -> Any:
+    """An intrinsic of two arguments, either of which may be a scalar."""
 
     @intrinsic
     def apply(typing_context: Any, left: Any, right: Any) -> Any:
@@ -113,10 +114,15 @@ def _define(instruction: str, *operators: Any) -> None:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             lefts = _pieces(context, builder, arguments[0], left, result)
             rights = _pieces(context, builder, arguments[1], right, result)
-            combine = partial(getattr(builder, instruction), flags=["contract"])
-            return pack_struct(builder, list(map(combine, lefts, rights)))
+            return pack_struct(builder, list(map(partial(instruction, builder), lefts, rights)))
 
         return result(left, right), generate
+
+    return apply
+
+
+def _define(instruction: Any, *operators: Any) -> None:
+    apply = _lane_wise(partial(instruction, flags=["contract"]))
 
     def choose(left: Any, right: Any) -> Any:
         if isinstance(left, Vector) or isinstance(right, Vector):
@@ -126,6 +132,26 @@ def _define(instruction: str, *operators: Any) -> None:
         overload(function, strict=False)(choose)
 
 
-_define("fadd", operator.add, operator.iadd)
-_define("fsub", operator.sub)
-_define("fmul", operator.mul)
+def _add_to_exponent(builder: Any, value: Any, low_bits: Any) -> Any:
+    integers = ir.VectorType(_INDEX, value.type.count)
+    shift = builder.shl(builder.bitcast(low_bits, integers), integers(23))
+    return builder.bitcast(builder.add(builder.bitcast(value, integers), shift), value.type)
+
+
+_define(ir.IRBuilder.fadd, operator.add, operator.iadd)
+_define(ir.IRBuilder.fsub, operator.sub)
+_define(ir.IRBuilder.fmul, operator.mul)
+_define(ir.IRBuilder.fdiv, operator.truediv)
+maximum = _lane_wise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+_scale = _lane_wise(_add_to_exponent)
+
+
+@register_jitable(forceinline=True)
+def exp(x: Any) -> Any:
+    """For x <= 0, to six digits. Below -60 it stops falling, so that nothing becomes subnormal."""
+    x = maximum(x, -60)
+    # Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+    shifted = x * 1.4426950408889634 + 12582912
+    r = x - (shifted - 12582912) * 0.6931471805599453
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+    return _scale(series, shifted)

@@ -108,6 +108,15 @@ def inspect(
 
 
 @app.command()
+def models(as_json: Json = False) -> None:
+    """List the models, and the flags that each adds to `ctrkit train`."""
+    from ctrkit.cli.catalogue import catalogue
+    from ctrkit.cli.show import show
+
+    show(*catalogue(), as_json)
+
+
+@app.command()
 def demo(
     out: Annotated[Path, typer.Option(help="Folder for the log, model and scores.")] = Path(
         "ctrkit-demo"

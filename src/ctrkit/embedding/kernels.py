@@ -43,7 +43,8 @@ def pool(
                 store(sums, b * len(k), full(0, k))
                 store(pairs, b * len(k), full(0, k))
         for field in range(fields):
-            is_paired = sums.size > 0 and paired[field]
+            has_vector = vectors.size > 0 and field < len(paired)
+            is_paired = sums.size > 0 and field < len(paired) and paired[field]
             for b in range(first, last):
                 first_order, total, cross = np.float32(0), full(0, k), full(0, k)
                 for entry in entries(offsets, field, b):
@@ -52,14 +53,14 @@ def pool(
                     prefetch(table, coming + width - 1)
                     row, weight = rows[entry], weights[entry]
                     first_order += weight * table[unsigned(row), unsigned(width - 1)]
-                    if is_paired or vectors.size:
+                    if is_paired or has_vector:
                         vector = weight * load(table, row * width, k)
                         cross += vector * total
                         total += vector
                 if linear.size:
                     linear[unsigned(b), 0] += first_order
-                if vectors.size:
-                    store(vectors, (b * fields + field) * len(k), total)
+                if has_vector:
+                    store(vectors, (b * len(paired) + field) * len(k), total)
                 if is_paired:
                     before = load(sums, b * len(k), k)
                     store(pairs, b * len(k), load(pairs, b * len(k), k) + cross + total * before)
@@ -109,12 +110,13 @@ def add_gradients(
         mine = len(range(worker, fields, workers))
         for task in range(mine * ((examples + _STRIP - 1) // _STRIP)):
             first, field = task // mine * _STRIP, signed(worker) + task % mine * workers
-            is_paired, shift = sums.size > 0 and paired[field], shifts[field]
+            has_vector, shift = of_vectors.size > 0 and field < len(paired), shifts[field]
+            is_paired = sums.size > 0 and field < len(paired) and paired[field]
             for b in range(first, min(first + _STRIP, examples)):
                 of_vector = of_pair = total = full(0, k)
-                if of_vectors.size:
-                    prefetch(of_vectors, ((b + _STRIP) * fields + field) * len(k))
-                    of_vector = load(of_vectors, (b * fields + field) * len(k), k)
+                if has_vector:
+                    prefetch(of_vectors, ((b + _STRIP) * len(paired) + field) * len(k))
+                    of_vector = load(of_vectors, (b * len(paired) + field) * len(k), k)
                 if is_paired:
                     of_pair, total = load(of_pairs, b * len(k), k), load(sums, b * len(k), k)
                 for entry in entries(offsets, field, b):
@@ -125,6 +127,6 @@ def add_gradients(
                     gradient = of_vector
                     if is_paired:
                         gradient += of_pair * (total - weight * load(table, rows[entry] * width, k))
-                    if is_paired or of_vectors.size:
+                    if is_paired or has_vector:
                         at = slot * width
                         store(gradients, at, load(gradients, at, k) + weight * gradient)

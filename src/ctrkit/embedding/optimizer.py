@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from ctrkit.embedding import adam, kernels
+from ctrkit.embedding import field_aware, kernels, updates
 from ctrkit.embedding.table import Embedded, Lookup, Table
 from ctrkit.features.bags import Bags
 from ctrkit.simd import lanes
@@ -23,8 +23,8 @@ class Touched(NamedTuple):
 
 
 class TableOptimizer:
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, table: Table, ftrl: updates.Ftrl | None = None) -> None:
+        self._table, self._ftrl = table, ftrl
         rows, width = table.weights.shape
         self.moments = np.zeros((rows, 2, width), np.float32)
         self.last_steps = np.zeros(rows, np.int32)
@@ -47,13 +47,19 @@ class TableOptimizer:
     def add_gradients(self, touched: Touched, lookup: Lookup, of_outputs: Embedded) -> None:
         """Take in the gradients of a lookup of the step's bags, or of a slice of them."""
         table, bags, workers = self._table, lookup.bags, numba.get_num_threads()
-        of_parts = (part.contiguous().numpy().reshape(bags.examples, -1) for part in of_outputs)
-        forward = table.weights, tuple(bags), table.paired, lanes(table.dim), lookup.sums
-        kernels.add_gradients(*forward, *of_parts, tuple(touched), workers)
+        of_parts = [part.contiguous().numpy().reshape(bags.examples, -1) for part in of_outputs]
+        k, step = lanes(table.dim), (tuple(touched), workers)
+        kernels.add_gradients(
+            table.weights, tuple(bags), table.paired, k, lookup.sums, *of_parts, *step
+        )
+        if table.needs.field_aware:
+            field_aware.add_gradients(
+                table.weights, tuple(bags), k, table.fields, of_parts[2], *step
+            )
 
-    def update(self, touched: Touched, step: adam.Step) -> None:
+    def update(self, touched: Touched, step: updates.Step) -> None:
         state = self._table.weights, self.moments, self.last_steps
-        adam.update_rows(*state, tuple(touched), step, numba.get_num_threads())
+        updates.update_rows(*state, tuple(touched), step, self._ftrl, numba.get_num_threads())
 
     def _reserve(self, entries: int) -> None:
         self._rows, self._slots = np.empty((2, entries), np.int32)

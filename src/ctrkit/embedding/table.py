@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from ctrkit.embedding import kernels
+from ctrkit.embedding import field_aware, kernels
 from ctrkit.features.bags import Bags
 from ctrkit.simd import lanes
 
@@ -20,6 +21,11 @@ class Needs:
     vectors: bool = False
     pairs: bool = False
     numbers_in_pairs: bool = True
+    field_aware: bool = False  # in `pairs`, a row shows each field a different vector
+
+    def __post_init__(self) -> None:
+        if self.field_aware and (self.vectors or not (self.pairs and self.numbers_in_pairs)):
+            raise ValueError("field_aware goes with pairs over every field, and without vectors")
 
 
 class Embedded(NamedTuple):
@@ -42,27 +48,34 @@ class Lookup(NamedTuple):
 
 
 class Table:
-    def __init__(self, weights: np.ndarray, needs: Needs, dim: int, is_number: list[bool]) -> None:
-        self.weights, self.needs, self.dim = weights, needs, dim
-        self.paired = np.array([needs.numbers_in_pairs or not number for number in is_number])
+    """`is_number` lists the fields that have vectors. Any after them reach only `linear`."""
 
-    @staticmethod
-    def initial_weights(rows: int, needs: Needs, dim: int, deviation: float) -> np.ndarray:
-        vector_size = dim if needs.vectors or needs.pairs else 0
-        weights = np.empty((rows, vector_size + needs.linear), np.float32)
+    weights: np.ndarray
+
+    def __init__(self, needs: Needs, dim: int, is_number: tuple[bool, ...]) -> None:
+        self.needs, self.dim, self.fields = needs, dim, len(is_number)
+        self.paired = np.array([needs.numbers_in_pairs or not number for number in is_number])
+        vectors = self.fields if needs.field_aware else int(needs.vectors or needs.pairs)
+        self.width = vectors * dim + needs.linear
+
+    def initialise(self, rows: int, deviation: float) -> None:
+        self.weights = np.empty((rows, self.width), np.float32)
         # Uniform numbers are several times quicker to draw than normal ones.
-        torch.from_numpy(weights).uniform_(-deviation * 3**0.5, deviation * 3**0.5)
-        weights[:, vector_size:] = 0
-        return weights
+        torch.from_numpy(self.weights).uniform_(-deviation * 3**0.5, deviation * 3**0.5)
+        self.weights[:, self.width - self.needs.linear :] = 0
 
     def look_up(self, bags: Bags) -> Lookup:
-        needs, examples, fields = self.needs, bags.examples, len(self.paired)
+        needs, examples, k = self.needs, bags.examples, lanes(self.dim)
         pair_size, vector_size = self.dim * needs.pairs, self.dim * needs.vectors
+        sum_size = 0 if needs.field_aware else pair_size
         linear, vectors, sums, pairs = (
             torch.empty(examples, columns, dtype=torch.float32)
-            for columns in (int(needs.linear), fields * vector_size, pair_size, pair_size)
+            for columns in (int(needs.linear), self.fields * vector_size, sum_size, pair_size)
         )
         outputs = (output.numpy() for output in (linear, vectors, sums, pairs))
-        kernels.pool(self.weights, tuple(bags), self.paired, lanes(self.dim), *outputs)
-        vectors = vectors.view(examples, fields, vector_size)
+        kernels.pool(self.weights, tuple(bags), self.paired, k, *outputs)
+        if needs.field_aware:
+            workers = numba.get_num_threads()
+            field_aware.pool(self.weights, tuple(bags), k, self.fields, pairs.numpy(), workers)
+        vectors = vectors.view(examples, self.fields, vector_size)
         return Lookup(bags, Embedded(linear.squeeze(1), vectors, pairs), sums.numpy())

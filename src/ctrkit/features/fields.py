@@ -1,12 +1,11 @@
 """The fitted encodings. Each turns one parsed column into one bag of table rows per example."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from ctrkit.features.bags import Bags
 from ctrkit.features.rows import Key, Values, list_parts
 from ctrkit.features.vocabulary import MISSING_CODE, UNKNOWN_CODE
 from ctrkit.jit import kernel, scramble, signed, unsigned
@@ -14,14 +13,24 @@ from ctrkit.jit import kernel, scramble, signed, unsigned
 # Even where every value is common, the unknown row gets this share of the examples.
 _LEAST_UNKNOWN_SHARE = 0.001
 _MOST_DEVIATIONS = 6.0
+_BUCKETS = 10
 
 
-@dataclass(frozen=True)
-class Noise:
+class Out(NamedTuple):
+    """One field's share of the `Bags` being filled."""
+
+    offsets: np.ndarray
+    rows: np.ndarray
+    weights: np.ndarray
+    first_entry: int
+    first_row: int
+
+
+class Noise(NamedTuple):
     """In training, a value seen n times passes for unknown with odds of `prior` to n."""
 
-    seed: int
-    prior: float
+    seed: int = 0
+    prior: float = 0.0
 
 
 class Field(Protocol):
@@ -37,9 +46,11 @@ class Field(Protocol):
 
     def entries(self, values: Values) -> int: ...
 
-    def encode(self, values: Values, out: Bags, noise: Noise | None) -> None:
-        """Fill `out`, counting its offsets and the field's table rows from 0."""
+    def buckets(self, values: Values) -> np.ndarray:
+        """A small integer for each value, by which to cross the field with others."""
         ...
+
+    def encode(self, values: Values, out: Out, noise: Noise) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -61,15 +72,12 @@ class Category:
     def entries(self, values: Values) -> int:
         return len(values)
 
-    def encode(self, values: Values, out: Bags, noise: Noise | None) -> None:
-        out.offsets[:] = np.arange(len(values) + 1, dtype=np.int32)
-        out.weights[:] = 1
-        self._find_rows(values, out.rows, noise)
+    def encode(self, values: Values, out: Out, noise: Noise) -> None:
+        _fixed_offsets(out, 1)
+        _find_rows(values, self.row_of_code, self.counts, noise, out)
 
-    def _find_rows(self, codes: np.ndarray, rows: np.ndarray, noise: Noise | None) -> None:
-        np.take(self.row_of_code, codes, out=rows, mode="clip")
-        if noise:
-            _forget(codes, self.counts, noise.prior, noise.seed, rows)
+    def buckets(self, values: Values) -> np.ndarray:
+        return self.row_of_code.take(values, mode="clip")
 
 
 class CategoryList(Category):
@@ -78,11 +86,11 @@ class CategoryList(Category):
     def entries(self, values: pa.ListArray) -> int:
         return len(values.flatten())
 
-    def encode(self, values: pa.ListArray, out: Bags, noise: Noise | None) -> None:
+    def encode(self, values: pa.ListArray, out: Out, noise: Noise) -> None:
         lengths, items = list_parts(values)
-        out.offsets[0], out.offsets[1:] = 0, np.cumsum(lengths)
+        out.offsets[0], out.offsets[1:] = out.first_entry, out.first_entry + np.cumsum(lengths)
+        _find_rows(items, self.row_of_code, self.counts, noise, out)
         out.weights[:] = np.repeat(1 / np.maximum(lengths, 1), lengths)
-        self._find_rows(items, out.rows, noise)
 
 
 @dataclass(frozen=True)
@@ -100,24 +108,29 @@ class Number:
     mean: float
     deviation: float
     has_missing: bool
+    edges: np.ndarray  # of its buckets, which hold about equal shares of the values
 
     @classmethod
     def fit(cls, key: Key, sample: np.ndarray, has_missing: bool) -> "Number":
         center = float(np.median(sample.astype(np.float64))) if len(sample) else 0.0
         distances = np.abs(sample[sample != center].astype(np.float64) - center)
         if not len(distances):
-            return cls(key, center, 1.0, 0.0, 1.0, has_missing)
+            return cls(key, center, 1.0, 0.0, 1.0, has_missing, sample[:1])
+        edges = np.unique(np.quantile(sample, np.linspace(0, 1, _BUCKETS + 1), method="lower"))
         spread = max(float(np.median(distances)), 1e-30)
         squashed = _squash(sample, center, spread).astype(np.float64)
-        return cls(key, center, spread, squashed.mean(), squashed.std() or 1.0, has_missing)
+        return cls(key, center, spread, squashed.mean(), squashed.std() or 1.0, has_missing, edges)
 
     def entries(self, values: Values) -> int:
         return len(values)
 
-    def encode(self, values: Values, out: Bags, noise: Noise | None) -> None:
-        out.offsets[:] = np.arange(len(values) + 1, dtype=np.int32)
+    def encode(self, values: Values, out: Out, noise: Noise) -> None:
+        _fixed_offsets(out, 1)
         squashed = _squash(values, self.center, self.spread)
-        _standardise(squashed, self.mean, self.deviation, self.has_missing, out.rows, out.weights)
+        _standardise(squashed, self.mean, self.deviation, self.has_missing, out)
+
+    def buckets(self, values: Values) -> np.ndarray:
+        return np.where(np.isnan(values), -1, self.edges[:-1].searchsorted(values))
 
 
 def _squash(values: np.ndarray, center: float, spread: float) -> np.ndarray:
@@ -128,19 +141,25 @@ def _squash(values: np.ndarray, center: float, spread: float) -> np.ndarray:
 
 
 @kernel
-def _standardise(
-    values: Any, mean: float, deviation: float, has_missing: bool, rows: Any, weights: Any
-) -> None:
-    for at in range(len(values)):
-        absent = np.isnan(values[at])
-        score = min(max((values[at] - mean) / deviation, -_MOST_DEVIATIONS), _MOST_DEVIATIONS)
-        rows[at] = absent and has_missing
-        weights[at] = 1.0 * has_missing if absent else score
+def _fixed_offsets(out: Any, entries_per_example: int) -> None:
+    for example in range(len(out.offsets)):
+        out.offsets[example] = out.first_entry + example * entries_per_example
 
 
 @kernel
-def _forget(codes: Any, counts: Any, prior: float, seed: int, rows: Any) -> None:
+def _standardise(values: Any, mean: float, deviation: float, has_missing: bool, out: Any) -> None:
+    for at in range(len(values)):
+        absent = np.isnan(values[at])
+        score = min(max((values[at] - mean) / deviation, -_MOST_DEVIATIONS), _MOST_DEVIATIONS)
+        out.rows[at] = out.first_row + (absent and has_missing)
+        out.weights[at] = 1.0 * has_missing if absent else score
+
+
+@kernel
+def _find_rows(codes: Any, row_of_code: Any, counts: Any, noise: Any, out: Any) -> None:
+    least = _LEAST_UNKNOWN_SHARE if noise.prior else 0.0
     for at in range(len(codes)):
-        draw = signed(scramble(seed + at) >> unsigned(32)) / 2**32
-        if draw * (prior + counts[unsigned(codes[at])]) < prior or draw < _LEAST_UNKNOWN_SHARE:
-            rows[at] = 0
+        code = unsigned(codes[at])
+        draw = signed(scramble(noise.seed + at) >> unsigned(32)) / 2**32
+        known = (draw * (noise.prior + counts[code]) >= noise.prior) & (draw >= least)
+        out.rows[at], out.weights[at] = out.first_row + known * row_of_code[code], 1

@@ -1,18 +1,26 @@
 """What a network is given, and what it must offer."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ctrkit.embedding.table import Embedded, Needs
+from ctrkit.errors import SettingsError, suggestion
 from ctrkit.models.layers import MLP, Head
+
+# With no hidden layer to amplify them, the table's weights have much further to go.
+SHALLOW: dict[str, Any] = {"learning_rate": 0.01}
+_TILE_FLOATS = 4_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     """The shape of the data, and the settings that all networks share."""
 
+    columns: tuple[str, ...]  # that each field comes from
     is_number: tuple[bool, ...]  # of each field
     dim: int
     hidden: tuple[int, ...] = ()
@@ -28,6 +36,14 @@ class Spec:
     def width(self) -> int:
         """Of all the field vectors side by side."""
         return self.fields * self.dim
+
+    def fields_of(self, columns: Sequence[str]) -> list[int]:
+        for name in columns:
+            if name not in self.columns:
+                raise SettingsError(
+                    f"there is no feature {name!r}; {suggestion(name, self.columns)}"
+                )
+        return [field for field, name in enumerate(self.columns) if name in columns]
 
     def mlp(self, inputs: int, hidden: tuple[int, ...] | None = None) -> MLP:
         widths = self.hidden if hidden is None else hidden
@@ -47,6 +63,8 @@ class Network(nn.Module):
     """
 
     needs: Needs = Needs(vectors=True)
+    # Settings in which this model differs from the preset's usual choice.
+    defaults: Mapping[str, Any] = {}
     # A batch is run this many rows at a time, so that its activations stay in cache.
     tile_rows: int = 2048
 
@@ -58,6 +76,18 @@ class Network(nn.Module):
     def loss(self, batch: Embedded, offset: float, labels: Tensor, weights: Tensor) -> Tensor:
         """The weighted sum of the examples' losses. `offset` is added to every logit."""
         return cross_entropy(self(batch) + offset, labels, weights)
+
+
+def require_two(fields: int) -> None:
+    if fields < 2:
+        raise SettingsError(
+            "this model pairs fields, so it needs two fields or more; try --model dnn"
+        )
+
+
+def tile_rows_for(floats_per_row: int) -> int:
+    """For a network whose widest activation has this size."""
+    return min(max(_TILE_FLOATS // floats_per_row, 64), Network.tile_rows)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:

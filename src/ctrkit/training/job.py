@@ -45,13 +45,14 @@ def fit(data: Any, valid: Any, settings: Settings, reporter: Reporter) -> Fitted
         dataset = prepare(data, valid, settings, cleanup, reporter)
         plan = make_plan(settings, dataset.train.rows, dataset.valid.rows if dataset.valid else 0)
         encoder = Encoder.fit(dataset.schema, dataset.coders, dataset.profile, plan.min_count)
+        encoder = encoder.with_crosses(plan.crosses, dataset.everything.windows, plan.min_count)
         prepared = time.perf_counter()
         reporter.say(
             f"Training {plan.model} on {dataset.train.rows:,} rows: {len(encoder.fields)} fields, "
             f"{encoder.table_rows:,} table rows, {plan.precision}."
         )
         learner, run = _train(dataset, encoder, plan, threads, reporter)
-    if not all(np.isfinite(array.sum()) for array in learner.arrays()):
+    if not all(np.isfinite(array.sum()) for array in learner.predictor.arrays()):
         raise SettingsError("training diverged; lower --learning-rate")
     encoder = encoder.compact()
     ended = time.perf_counter()
@@ -78,7 +79,9 @@ def _train(
         learner = Learner(Predictor.new(encoder, plan, offset), plan)
         return Loop(learner, encoder, plan, threads, profile.weight / profile.rows, rng, reporter)
 
-    loop = new_loop(encoder.limited_to(profile, plan.min_count) if dataset.held_out else encoder)
+    loop = new_loop(
+        encoder.limited_to(dataset.train.windows(), plan.min_count) if dataset.held_out else encoder
+    )
     with scratch_file(plan.cache_dir) as checkpoint:
         run = loop.run(
             dataset.train, plan.epochs, dataset.valid, checkpoint if plan.early_stopping else None

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ctrkit.embedding import adam
+from ctrkit.embedding import updates
 from ctrkit.embedding.optimizer import TableOptimizer, Touched
 from ctrkit.embedding.table import Embedded
 from ctrkit.features.bags import Bags
@@ -17,7 +17,10 @@ from ctrkit.training.predictor import Predictor
 class Learner:
     def __init__(self, predictor: Predictor, plan: Plan) -> None:
         self.predictor, self._plan = predictor, plan
-        self._sparse = TableOptimizer(predictor.table)
+        ftrl = None
+        if plan.first_order_optimizer == "ftrl":
+            ftrl = updates.Ftrl(plan.ftrl_alpha, plan.l1, float(plan.batch_size))
+        self._sparse = TableOptimizer(predictor.table, ftrl)
         self._dense, self._dense_gradients = _flatten(predictor.network)
         self._dense_moments = np.zeros((2, len(self._dense)), np.float32)
         self._steps = np.zeros(1, np.int64)
@@ -35,9 +38,9 @@ class Learner:
             for span, tile in bags.split(self._tile_rows)
         )
         self._steps += 1
-        step = adam.Step.at(int(self._steps[0]), rate, self._plan.penalty)
+        step = updates.Step.at(int(self._steps[0]), rate, self._plan.penalty)
         self._sparse.update(touched, step)
-        adam.update_dense(self._dense, self._dense_moments, self._dense_gradients, step)
+        updates.update_dense(self._dense, self._dense_moments, self._dense_gradients, step)
         return loss
 
     def _backward(
@@ -60,11 +63,6 @@ class Learner:
             "table_last_steps": self._sparse.last_steps,
             "network_moments": self._dense_moments,
         }
-
-    def arrays(self) -> list[np.ndarray]:
-        """Live views of everything that a step changes."""
-        state = self.predictor.state()
-        return [state["table"], *state["network"].values(), *self.optimizer_state().values()]
 
 
 def _flatten(network: nn.Module) -> tuple[np.ndarray, np.ndarray]:

@@ -118,11 +118,11 @@ def _improves(new: Metrics, best: Metrics | None, stop_on: str) -> bool:
 def _save(learner: Learner, file: IO[bytes]) -> None:
     """To disk, since a second copy of the table might not fit in memory."""
     file.seek(0)
-    for array in learner.arrays():
+    for array in learner.predictor.arrays():
         file.write(array.reshape(-1).data)
 
 
 def _restore(learner: Learner, file: IO[bytes]) -> None:
     file.seek(0)
-    for array in learner.arrays():
+    for array in learner.predictor.arrays():
         file.readinto(array.reshape(-1).data)  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from ctrkit.models.registry import network_type
 from ctrkit.settings import Settings
 
 # Settings in which nothing that training reads is None any more.
@@ -22,6 +23,7 @@ def make_plan(settings: Settings, rows: int, validation_rows: int) -> Plan:
     choices = {
         "min_count": 2,
         "embedding_dim": 16,
+        "initial_deviation": 1e-4,
         "hidden": (256, 128),
         "batch_norm": False,
         "dropout": 0.0,
@@ -34,6 +36,7 @@ def make_plan(settings: Settings, rows: int, validation_rows: int) -> Plan:
         "patience": 2 * (settings.validations or validations),
         "precision": "bf16" if has_bf16() else "fp32",
     }
+    choices |= network_type(settings.model).defaults
     unset = {name: value for name, value in choices.items() if getattr(settings, name) is None}
     return replace(settings, **unset)
 

@@ -7,13 +7,12 @@ import numpy as np
 import torch
 
 from ctrkit.embedding.table import Table
+from ctrkit.errors import SettingsError
 from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
 from ctrkit.models.base import Network, Spec
 from ctrkit.models.registry import network_type
 from ctrkit.training.plan import Plan
-
-_INITIAL_DEVIATION = 1e-4
 
 
 @dataclass
@@ -24,11 +23,9 @@ class Predictor:
 
     @classmethod
     def new(cls, encoder: Encoder, plan: Plan, offset: float) -> "Predictor":
-        network = _network(encoder, plan)
-        weights = Table.initial_weights(
-            encoder.table_rows, network.needs, plan.embedding_dim, _INITIAL_DEVIATION
-        )
-        return cls(_table(weights, network, encoder, plan), network, offset)
+        table, network = _build(encoder, plan)
+        table.initialise(encoder.table_rows, plan.initial_deviation)
+        return cls(table, network, offset)
 
     def probabilities(self, bags: Bags) -> np.ndarray:
         self.network.eval()
@@ -43,28 +40,33 @@ class Predictor:
         network = {name: value.numpy() for name, value in self.network.state_dict().items()}
         return {"table": self.table.weights, "network": network, "offset": self.offset}
 
+    def arrays(self) -> list[np.ndarray]:
+        return [self.table.weights, *self.state()["network"].values()]
+
     @classmethod
     def from_state(cls, state: dict[str, Any], encoder: Encoder, plan: Plan) -> "Predictor":
         with torch.random.fork_rng(devices=[]):
-            network = _network(encoder, plan)
-        network.load_state_dict(
-            {name: torch.tensor(value) for name, value in state["network"].items()}
-        )
-        return cls(_table(state["table"], network, encoder, plan), network, state["offset"])
+            table, network = _build(encoder, plan)
+        table.weights = state["table"]
+        if table.weights.shape != (encoder.table_rows, table.width):
+            raise RuntimeError(f"its table has the shape {table.weights.shape}")
+        weights = {name: torch.tensor(value) for name, value in state["network"].items()}
+        network.load_state_dict(weights)
+        return cls(table, network, state["offset"])
 
 
-def _network(encoder: Encoder, plan: Plan) -> Network:
+def _build(encoder: Encoder, plan: Plan) -> tuple[Table, Network]:
+    fields = encoder.vector_fields
     spec = Spec(
-        is_number=tuple(field.is_number for field in encoder.fields),
+        columns=tuple(field.key[0] for field in fields),
+        is_number=tuple(field.is_number for field in fields),
         dim=plan.embedding_dim,
         hidden=plan.hidden,
         activation=plan.activation,
         batch_norm=plan.batch_norm,
         dropout=plan.dropout,
     )
-    return network_type(plan.model)(spec, **plan.options).float()
-
-
-def _table(weights: np.ndarray, network: Network, encoder: Encoder, plan: Plan) -> Table:
-    is_number = [field.is_number for field in encoder.fields]
-    return Table(weights, network.needs, plan.embedding_dim, is_number)
+    network = network_type(plan.model)(spec, **plan.options).float()
+    if not network.needs.linear and (plan.crosses or plan.first_order_optimizer == "ftrl"):
+        raise SettingsError(f"crosses and FTRL act on the linear term, and {plan.model} has none")
+    return Table(network.needs, spec.dim, spec.is_number), network

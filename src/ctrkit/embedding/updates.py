@@ -1,4 +1,4 @@
-"""Adam, for the table's touched rows and for the network's dense weights."""
+"""Adam, for the table's touched rows and for the network's dense weights; and FTRL."""
 
 from typing import Any, NamedTuple
 
@@ -30,6 +30,24 @@ class Step(NamedTuple):
         return cls(number, np.float32(rate), np.float32(_EPSILON * scale), np.float32(penalty))
 
 
+class Ftrl(NamedTuple):
+    """FTRL-Proximal for the first-order weights (McMahan et al., 2013), on the summed loss."""
+
+    alpha: float
+    l1: float
+    batch_size: float
+
+
+@inline
+def _ftrl(gradient: Any, weight: Any, z: Any, n: Any, step: Any, ftrl: Any) -> tuple[Any, Any, Any]:
+    """The new weight and its two accumulators."""
+    gradient *= ftrl.batch_size
+    root = np.sqrt(n + gradient**2)
+    z += gradient - (root - np.sqrt(n)) / ftrl.alpha * weight
+    l2 = step.penalty * step.number * ftrl.batch_size
+    return -np.sign(z) * max(abs(z) - ftrl.l1, 0) / ((1 + root) / ftrl.alpha + l2), z, root**2
+
+
 @inline
 def _adam(gradient: Any, mean: Any, square: Any, step: Any) -> tuple[Any, Any, Any]:
     """The change in a weight, and its two new moments."""
@@ -42,7 +60,7 @@ def _adam(gradient: Any, mean: Any, square: Any, step: Any) -> tuple[Any, Any, A
 
 @parallel_kernel
 def update_rows(
-    table: Any, moments: Any, last_steps: Any, touched: Any, step: Any, workers: int
+    table: Any, moments: Any, last_steps: Any, touched: Any, step: Any, ftrl: Any, workers: int
 ) -> None:
     """Step the touched rows and clear their gradients.
 
@@ -66,7 +84,17 @@ def update_rows(
                 row, at = unsigned(distinct[unsigned(slot)]), unsigned(slot)
                 penalty = step.penalty * np.float32(step.number - last_steps[row])
                 last_steps[row] = step.number
-                for d in range(unsigned(width)):
+                if ftrl is not None:
+                    table[row, -1], moments[row, 0, -1], moments[row, 1, -1] = _ftrl(
+                        gradients[at, -1],
+                        table[row, -1],
+                        moments[row, 0, -1],
+                        moments[row, 1, -1],
+                        step,
+                        ftrl,
+                    )
+                    gradients[at, -1] = 0
+                for d in range(unsigned(width - (ftrl is not None))):
                     gradient = gradients[at, d] + penalty * table[row, d]
                     change, moments[row, 0, d], moments[row, 1, d] = _adam(
                         gradient, moments[row, 0, d], moments[row, 1, d], step

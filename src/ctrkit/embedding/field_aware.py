@@ -1,0 +1,79 @@
+"""The pair term when a table row holds one vector for each field: sum_{i<j} e_ij * e_ji."""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from ctrkit.embedding.kernels import entries
+from ctrkit.jit import inline, parallel_kernel, signed, unsigned
+from ctrkit.simd import full, load, prefetch, store
+
+_LINE = 16  # floats in a cache line
+
+
+@inline
+def _gather(table: Any, bags: Any, k: Any, b: int, first: int, last: int, out: Any) -> None:
+    """out[j, i - first] = e_ji, for every field j and the fields i from `first` up to `last`."""
+    offsets, rows, weights = bags
+    width, span = table.shape[1], out.shape[1]
+    for j in range(len(out)):
+        if offsets[j, b] == offsets[j, b + 1]:
+            out[j] = 0
+        for entry in entries(offsets, j, b):
+            start = rows[entry] * width + first * len(k)
+            coming = rows[min(entry + unsigned(1), unsigned(len(rows) - 1))] * width
+            for cell in range(first * len(k), last * len(k) + _LINE - 1, _LINE):
+                prefetch(table, coming + cell)
+            weight, is_first = weights[entry], entry == offsets[j, b]
+            for i in range(last - first):
+                vector = weight * load(table, start + i * len(k), k)
+                at = j * span + i * len(k)
+                store(out, at, vector if is_first else vector + load(out, at, k))
+
+
+@parallel_kernel
+def pool(table: Any, bags: Any, k: Any, fields: int, pairs: Any, workers: int) -> None:
+    span = fields * len(k)
+    for worker in prange(workers):
+        vectors = np.empty((fields, span), np.float32)
+        for b in range(
+            len(pairs) * signed(worker) // workers, len(pairs) * signed(worker + 1) // workers
+        ):
+            _gather(table, bags, k, b, 0, fields, vectors)
+            total = full(0, k)
+            for i in range(fields):
+                part = full(0, k)
+                for j in range(i):
+                    facing = load(vectors, j * span + i * len(k), k)
+                    part += load(vectors, i * span + j * len(k), k) * facing
+                total += part
+            store(pairs, b * len(k), total)
+
+
+@parallel_kernel
+def add_gradients(
+    table: Any, bags: Any, k: Any, fields: int, of_pairs: Any, touched: Any, workers: int
+) -> None:
+    offsets, _, weights = bags
+    _, _, _, shifts, slots, gradients = touched
+    for worker in prange(workers):
+        first, last = fields * signed(worker) // workers, fields * signed(worker + 1) // workers
+        span = (last - first) * len(k)
+        vectors = np.empty((fields, span), np.float32)
+        for b in range(len(of_pairs)):
+            _gather(table, bags, k, b, first, last, vectors)
+            for i in range(first, last):
+                store(vectors, i * span + (i - first) * len(k), full(0, k))
+                for entry in entries(offsets, i, b):
+                    start = slots[entry + unsigned(shifts[i])] * table.shape[1]
+                    coming = slots[
+                        min(entry + unsigned(1), unsigned(offsets[i, -1] - 1)) + unsigned(shifts[i])
+                    ]
+                    for cell in range(0, table.shape[1] + _LINE - 1, _LINE):
+                        prefetch(gradients, coming * table.shape[1] + cell)
+                    scale = weights[entry] * load(of_pairs, b * len(k), k)
+                    for j in range(fields):
+                        facing = load(vectors, j * span + (i - first) * len(k), k)
+                        at = start + j * len(k)
+                        store(gradients, at, load(gradients, at, k) + scale * facing)

@@ -1,0 +1,31 @@
+import torch
+from torch import Tensor
+
+from ctrkit.embedding.table import Embedded
+from ctrkit.models.base import Network, Spec
+from ctrkit.models.pairs import Pairs
+from ctrkit.settings import Sizes
+
+
+class DLRM(Network):
+    """Dot products of the categories and one vector for all numbers (Naumov et al., 2019)."""
+
+    def __init__(self, spec: Spec, *, bottom: Sizes = (64,)) -> None:
+        super().__init__()
+        self.numbers = [field for field, number in enumerate(spec.is_number) if number]
+        self.categories = [field for field, number in enumerate(spec.is_number) if not number]
+        self.bottom = None
+        if self.numbers:
+            self.bottom = spec.mlp(len(self.numbers) * spec.dim, (*bottom, spec.dim))
+        vectors = len(self.categories) + bool(self.numbers)
+        self.pairs = Pairs(vectors) if self.categories else None
+        self.top = spec.mlp_logit(vectors * (vectors - 1) // 2 + spec.dim * bool(self.numbers))
+
+    def forward(self, batch: Embedded) -> Tensor:
+        vectors, features = batch.vectors, []
+        if self.bottom:
+            features.append(self.bottom(vectors[:, self.numbers].flatten(1)))
+            vectors = torch.cat([features[0][:, None], vectors[:, self.categories]], 1)
+        if self.pairs:
+            features.append(self.pairs.inner(vectors))
+        return self.top(torch.cat(features, 1))
