@@ -69,7 +69,11 @@ def test_outputs_and_gradients_match_pytorch(needs, dim):
     for name, values in expected.items():
         torch.testing.assert_close(getattr(embedded, name), values, atol=1e-4, rtol=1e-4)
     sum((values * getattr(upstream, name)).sum() for name, values in expected.items()).backward()
+    gradient = table_gradient(table, bags, upstream)
+    np.testing.assert_allclose(gradient, weights.grad, atol=1e-3, rtol=1e-4)
 
+
+def table_gradient(table, bags, upstream):
     optimizer = TableOptimizer(table)
     touched = optimizer.touch(bags)
     for span, tile in bags.split(40):
@@ -79,7 +83,7 @@ def test_outputs_and_gradients_match_pytorch(needs, dim):
     gradient = np.zeros_like(table.weights)
     for start, end in zip(touched.starts, touched.ends, strict=True):
         gradient[touched.rows[start:end]] += touched.gradients[start:end]
-    np.testing.assert_allclose(gradient, weights.grad, atol=1e-3, rtol=1e-4)
+    return gradient
 
 
 def linear_step(optimizer, table, bags, step):
@@ -124,3 +128,54 @@ def test_dense_update_follows_adam():
         updates.update_dense(ours, moments, gradient, updates.Step.at(number, 0.01, 0))
         assert not gradient.any()
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_field_aware_pairs_and_gradients_match_pytorch():
+    rng, dim = np.random.default_rng(4), 4
+    table = random_table(rng, Needs(linear=True, pairs=True, field_aware=True), dim)
+    bags, weights = random_bags(rng), torch.tensor(table.weights, requires_grad=True)
+    whole_rows = naive_look_up(weights, bags, Needs(vectors=True), FIELDS * dim)["vectors"]
+    e = whole_rows.unflatten(2, (FIELDS, dim))
+    expected = sum(e[:, i, j] * e[:, j, i] for i, j in combinations(range(FIELDS), 2))
+    torch.testing.assert_close(table.look_up(bags).embedded.pairs, expected, atol=1e-4, rtol=1e-4)
+    upstream = torch.tensor(rng.normal(size=expected.shape)).float()
+    expected.backward(upstream)
+    of_outputs = Embedded(torch.zeros(EXAMPLES), torch.zeros(EXAMPLES, FIELDS, 0), upstream)
+    gradient = table_gradient(table, bags, of_outputs)
+    np.testing.assert_allclose(gradient, weights.grad, atol=1e-3, rtol=1e-4)
+
+
+def test_ffm_with_one_vector_for_all_fields_is_fm():
+    rng = np.random.default_rng(5)
+    fm = random_table(rng, Needs(pairs=True), 4)
+    ffm = Table(Needs(pairs=True, field_aware=True), 4, IS_NUMBER)
+    ffm.weights = np.tile(fm.weights, FIELDS)
+    offsets = np.array([[0, 1], [1, 2], [2, 3]], np.int32)
+    bags = Bags(offsets, np.array([1, 9, 20], np.int32), np.array([1, 0.5, 2], np.float32))
+    torch.testing.assert_close(ffm.look_up(bags).embedded.pairs, fm.look_up(bags).embedded.pairs)
+
+
+def test_a_wide_field_reaches_only_the_linear_term():
+    rng, needs = np.random.default_rng(6), Needs(linear=True, vectors=True, pairs=True)
+    table, bags = random_table(rng, needs, 4, IS_NUMBER[:2]), random_bags(rng)
+    embedded = table.look_up(bags).embedded
+    expected = naive_look_up(torch.tensor(table.weights), bags, needs, 4)
+    torch.testing.assert_close(embedded.linear, expected["linear"])
+    torch.testing.assert_close(embedded.vectors, expected["vectors"][:, :2])
+    of_wide_rows = table_gradient(table, bags, embedded)[2 * ROWS_PER_FIELD :]
+    assert of_wide_rows[:, -1].all()
+    assert not of_wide_rows[:, :-1].any()
+
+
+def test_ftrl_follows_its_paper():
+    table = Table(Needs(linear=True), 4, IS_NUMBER)
+    table.weights = np.zeros((FIELDS * ROWS_PER_FIELD, 1), np.float32)
+    optimizer = TableOptimizer(table, updates.Ftrl(alpha=0.5, l1=1.0, batch_size=1.0))
+    offsets, weight, z, n = np.array([[0, 1], [1, 1], [1, 1]], np.int32), 0, 0, 0
+    for number, g in enumerate([0.5, 2.0, 1.0, -4.0, -3.0], 1):
+        bags = Bags(offsets, np.zeros(1, np.int32), np.array([g], np.float32))
+        linear_step(optimizer, table, bags, updates.Step.at(number, 0.01, 0))
+        z += g - ((n + g * g) ** 0.5 - n**0.5) / 0.5 * weight
+        n += g * g
+        weight = 0 if abs(z) <= 1 else -(z - np.sign(z)) / ((1 + n**0.5) / 0.5)
+        assert table.weights[0, 0] == pytest.approx(weight, abs=1e-5)

@@ -1,5 +1,6 @@
 """Click-through-rate prediction: a raw click log in, a calibrated model out."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,10 @@ __all__ = [
     "register",
     "train",
 ]
+
+# An idle OpenMP thread spins for milliseconds by default, which slows training a hundredfold
+# when another process wants the same cores. This counts only if torch is not yet loaded.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 # Imported on first use, since they load torch.
 _HOMES = {
