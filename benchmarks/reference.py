@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from harness import HERE, REFERENCE, ctrkit_train, header, row, run
 
-from ctrkit.training.plan import has_bf16
+from ctrkit.training.presets import has_bf16
 
 FIELDS = 39
 

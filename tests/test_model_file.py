@@ -18,8 +18,8 @@ def test_everything_survives_a_round_trip(model, path):
     np.testing.assert_array_equal(loaded.predict(click_log()), model.predict(click_log()))
     assert (loaded.settings, loaded.columns) == (model.settings, model.columns)
     assert loaded.summary == model.summary
-    assert loaded._fitted.optimizer_state["table_moments"].any()
-    np.testing.assert_equal(loaded._fitted.optimizer_state, model._fitted.optimizer_state)
+    assert loaded._fitted.optimizer_states[0]["table_moments"].any()
+    np.testing.assert_equal(loaded._fitted.optimizer_states, model._fitted.optimizer_states)
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_one_seed_gives_one_model_with_or_without_validation(variant):
 
 def test_a_large_penalty_shrinks_the_table(variant):
     models = (train(LOG, penalty=p, early_stopping=False, **variant) for p in (0, 100))
-    free, penalised = (np.abs(model._fitted.predictor.table.weights).mean() for model in models)
+    free, penalised = (np.abs(model._fitted.members[0].table.weights).mean() for model in models)
     assert penalised < free / 4
 
 
@@ -147,7 +147,7 @@ def test_crosses_give_the_linear_term_an_interaction(model, tmp_path):
 
 def test_l1_zeroes_the_weights_of_noise():
     trained = train(click_log(), model="lr", first_order_optimizer="ftrl", l1=12, epochs=1)
-    assert (trained._fitted.predictor.table.weights == 0).mean() > 0.7
+    assert (trained._fitted.members[0].table.weights == 0).mean() > 0.7
     assert trained.evaluate(TEST)["auc"] > 0.8
 
 

@@ -31,8 +31,8 @@ def random_bags(rng, examples=EXAMPLES):
     return Bags(offsets, rows.astype(np.int32), rng.normal(size=len(rows)).astype(np.float32))
 
 
-def random_table(rng, needs, dim, is_number=IS_NUMBER):
-    table = Table(needs, dim, is_number)
+def random_table(rng, needs, dim, vector_of_field=(0, 1, 2)):
+    table = Table(needs, dim, IS_NUMBER[: max(vector_of_field) + 1], np.array(vector_of_field))
     table.weights = rng.normal(size=(FIELDS * ROWS_PER_FIELD, table.width)).astype(np.float32)
     return table
 
@@ -148,7 +148,7 @@ def test_field_aware_pairs_and_gradients_match_pytorch():
 def test_ffm_with_one_vector_for_all_fields_is_fm():
     rng = np.random.default_rng(5)
     fm = random_table(rng, Needs(pairs=True), 4)
-    ffm = Table(Needs(pairs=True, field_aware=True), 4, IS_NUMBER)
+    ffm = Table(Needs(pairs=True, field_aware=True), 4, IS_NUMBER, np.arange(FIELDS))
     ffm.weights = np.tile(fm.weights, FIELDS)
     offsets = np.array([[0, 1], [1, 2], [2, 3]], np.int32)
     bags = Bags(offsets, np.array([1, 9, 20], np.int32), np.array([1, 0.5, 2], np.float32))
@@ -157,7 +157,7 @@ def test_ffm_with_one_vector_for_all_fields_is_fm():
 
 def test_a_wide_field_reaches_only_the_linear_term():
     rng, needs = np.random.default_rng(6), Needs(linear=True, vectors=True, pairs=True)
-    table, bags = random_table(rng, needs, 4, IS_NUMBER[:2]), random_bags(rng)
+    table, bags = random_table(rng, needs, 4, (0, 1, -1)), random_bags(rng)
     embedded = table.look_up(bags).embedded
     expected = naive_look_up(torch.tensor(table.weights), bags, needs, 4)
     torch.testing.assert_close(embedded.linear, expected["linear"])
@@ -168,7 +168,7 @@ def test_a_wide_field_reaches_only_the_linear_term():
 
 
 def test_ftrl_follows_its_paper():
-    table = Table(Needs(linear=True), 4, IS_NUMBER)
+    table = Table(Needs(linear=True), 4, IS_NUMBER, np.arange(FIELDS))
     table.weights = np.zeros((FIELDS * ROWS_PER_FIELD, 1), np.float32)
     optimizer = TableOptimizer(table, updates.Ftrl(alpha=0.5, l1=1.0, batch_size=1.0))
     offsets, weight, z, n = np.array([[0, 1], [1, 1], [1, 1]], np.int32), 0, 0, 0

@@ -13,7 +13,7 @@ LOG, TEST = click_log(), click_log(seed=1)
 
 
 def table_of(model):
-    return model._fitted.predictor.table.weights
+    return model._fitted.members[0].table.weights
 
 
 def test_learns_and_is_calibrated():
@@ -82,7 +82,7 @@ def test_the_latest_rows_are_held_out_and_then_learned(epochs):
 
 def test_unseen_and_missing_values_use_a_trained_row():
     trained = train({"click": [0, 0, 0, 1] * 200, "x": ["a", "a", "b", "b"] * 200}, min_count=1)
-    assert trained._fitted.optimizer_state["table_last_steps"].all()
+    assert trained._fitted.optimizer_states[0]["table_last_steps"].all()
     a, unseen, missing, b = trained.predict({"x": ["a", "c", None, "b"]})
     assert a < unseen == missing < b
 

@@ -6,7 +6,7 @@ from typing import Any
 from ctrkit.model import Model
 from ctrkit.reporter import Reporter
 from ctrkit.settings import make_settings
-from ctrkit.training.job import fit
+from ctrkit.training.job import open_job, with_options
 
 
 def train(
@@ -23,4 +23,6 @@ def train(
     table. The other keywords are the flags of `ctrkit train`, of which `label` is required.
     They override the same names in the TOML file `config`. An unknown one is an error.
     """
-    return Model(fit(data, valid, make_settings(settings, config), Reporter(quiet)))
+    checked = with_options(make_settings(settings, config))
+    with open_job(data, valid, checked, Reporter(quiet)) as job:
+        return Model(job.fit(job.plan(checked)))

@@ -23,7 +23,7 @@ from ctrkit.reporter import Reporter
 from ctrkit.settings import Settings
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.job import Fitted
-from ctrkit.training.predictor import Predictor
+from ctrkit.training.predictor import Predictor, probabilities
 from ctrkit.training.runtime import using_threads
 
 PROBABILITY = "probability"
@@ -83,7 +83,7 @@ class Model:
         source = Source(data, encoder.schema.expected(), encoding)
         with using_threads(None):
             rows = encoder.parser(labelled=True).read(source)
-            return evaluate(self._fitted.predictor, encoder, rows)
+            return evaluate(self._fitted.members, encoder, rows)
 
     def save(self, path: str | PathLike[str]) -> None:
         fitted = self._fitted
@@ -92,25 +92,25 @@ class Model:
             "settings": asdict(fitted.plan),
             "summary": fitted.summary,
             "encoder": fitted.encoder.state(),
-            "predictor": fitted.predictor.state(),
-            "optimizer": fitted.optimizer_state,
+            "members": [member.state() for member in fitted.members],
+            "optimizers": fitted.optimizer_states,
         }
         artifact.write(state, Path(path))
 
     def __repr__(self) -> str:
         plan, encoder = self._fitted.plan, self._fitted.encoder
-        size = f"{len(encoder.fields)} fields, {encoder.table_rows:,} table rows"
+        size = f"{len(encoder.vectors)} fields, {encoder.table_rows:,} table rows"
         return f"<ctrkit.Model {plan.model} of {plan.label!r}: {size}>"
 
     def _scored(self, data: Any, keep: Sequence[str], encoding: str) -> Iterator[pa.RecordBatch]:
-        encoder, predictor = self._fitted.encoder, self._fitted.predictor
+        encoder, members = self._fitted.encoder, self._fitted.members
         source = Source(data, encoder.schema.expected(), encoding)
         parser = encoder.parser(labelled=False)
         block = None
         for block in source.blocks(list(dict.fromkeys([*parser.columns, *keep]))):
-            probabilities = predictor.probabilities(encoder.encode(parser(block)))
+            scores = probabilities(members, encoder.encode(parser(block)))
             columns = {name: block.batch[name] for name in keep}
-            yield pa.record_batch(columns | {PROBABILITY: probabilities})
+            yield pa.record_batch(columns | {PROBABILITY: scores})
         if block is None:
             columns = {name: pa.array([], pa.string()) for name in keep}
             yield pa.record_batch(columns | {PROBABILITY: np.empty(0)})
@@ -126,7 +126,7 @@ def load(path: str | PathLike[str]) -> Model:
                 f"{path} holds the model {plan.model!r}; call ctrkit.register for it, then load"
             )
         encoder = Encoder.from_state(state["encoder"])
-        predictor = Predictor.from_state(state["predictor"], encoder, plan)
-        return Model(Fitted(plan, encoder, predictor, state["optimizer"], state["summary"]))
+        members = [Predictor.from_state(saved, encoder, plan) for saved in state["members"]]
+        return Model(Fitted(plan, encoder, members, state["optimizers"], state["summary"]))
     except (KeyError, TypeError, RuntimeError, pa.ArrowInvalid) as error:
         raise ModelFileError(f"{path} is damaged, or does not fit its model: {error}") from None

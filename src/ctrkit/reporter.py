@@ -6,8 +6,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TimeRemainingColumn
 from rich.text import Text
+
+from ctrkit.settings import DECLARED
 
 if TYPE_CHECKING:
     from ctrkit.features.schema import Column
@@ -26,6 +29,16 @@ class Reporter:
 
     def columns(self, columns: Sequence["Column"]) -> None:
         self.say(describe_columns(columns))
+
+    def plan(self, plan: Any, rows: int, fields: int, table_rows: int) -> None:
+        self.say(
+            f"Training {plan.model} on {rows:,} rows: {fields} fields, {table_rows:,} table rows."
+        )
+        chosen = {s.name: getattr(plan, s.name) for s in DECLARED if s.default is None}
+        shown = [
+            f"{name}={_short(value)}" for name, value in chosen.items() if value not in (None, ())
+        ]
+        self._console.print(Padding(", ".join(shown), (0, 0, 0, 2), expand=False))
 
     def validated(self, epoch: float, metrics: Mapping[str, Any]) -> None:
         auc = number(metrics["auc"])
@@ -58,6 +71,12 @@ class Reporter:
 class _Speed(ProgressColumn):
     def render(self, task: Task) -> Text:
         return Text(f"{task.completed:,.0f} rows  {task.speed or 0:,.0f} rows/s")
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def number(value: float | None) -> str:

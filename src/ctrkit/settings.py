@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
 
 from ctrkit.errors import SettingsError
 
@@ -49,8 +49,14 @@ class Settings:
         None, "Hash each category column to this many rows.", ge=1, le=2**30
     )
 
+    number_bins: int | None = _setting(
+        None, "Ramps for each number; 0 for one weight.", ge=0, le=256
+    )
+    statistics: bool | None = _setting(None, "Add each value's count and click rate.")
+    combinations: Names | None = _setting(None, "Add those of combinations, such as a*b,a*b*c.")
+
     model: str = _setting("deepfm", "The model; `ctrkit models` lists them and their options.")
-    preset: Literal["plain"] = _setting("plain", "How unset settings are chosen.")
+    preset: Literal["plain", "auto", "best"] = _setting("auto", "How unset settings are chosen.")
     embedding_dim: int | None = _setting(None, "Size of each field's vector.", ge=1, le=256)
     initial_deviation: float | None = _setting(None, "Of the table's first vectors.", gt=0)
     hidden: Sizes | None = _setting(None, "Widths of the hidden layers.")
@@ -70,6 +76,8 @@ class Settings:
     unknown_prior: float | None = _setting(
         None, "A value seen n times trains the unknown row with odds of this to n.", gt=0
     )
+    averaging: float | None = _setting(None, "Epochs over which weights are averaged.", ge=0)
+    members: int | None = _setting(None, "Models whose logits are averaged.", ge=1, le=256)
     early_stopping: bool = _setting(True, "Keep the weights that validated best.")
     stop_on: Literal["logloss", "auc"] = _setting("logloss", "What `best` means.")
     patience: int | None = _setting(None, "Validations without gain before stopping.", ge=1)
@@ -101,6 +109,9 @@ class Settings:
 
         return cls(**restored(saved))
 
+
+# Settings in which a preset has replaced every None that training reads.
+Plan: TypeAlias = Any
 
 DECLARED = [setting for setting in fields(Settings) if setting.metadata]
 # Those that change how columns are read.

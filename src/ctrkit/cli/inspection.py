@@ -20,7 +20,7 @@ def inspect_model(path: Path) -> tuple[dict[str, Any], str]:
     state = artifact.read(path)
     result, columns = _columns(Schema.from_dict(state["encoder"]["schema"]))
     settings, summary = Settings.from_dict(state["settings"]).flat(), state["summary"]
-    table_rows = len(state["predictor"]["table"])
+    table_rows = len(state["members"][0]["table"])
     lines = [
         f"{settings['model']}, trained on {summary['training_rows']:,} rows by ctrkit "
         f"{state['ctrkit']}, with {table_rows:,} table rows",

@@ -13,19 +13,23 @@ _LINE = 16  # floats in a cache line
 
 
 @inline
-def _gather(table: Any, bags: Any, k: Any, b: int, first: int, last: int, out: Any) -> None:
-    """out[j, i - first] = e_ji, for every field j and the fields i from `first` up to `last`."""
+def _gather(
+    table: Any, bags: Any, vector_of_field: Any, k: Any, b: int, first: int, last: int, out: Any
+) -> None:
+    """out[j, i - first] = e_ji, for every vector j and the vectors i from `first` up to `last`."""
     offsets, rows, weights = bags
     width, span = table.shape[1], out.shape[1]
-    for j in range(len(out)):
-        if offsets[j, b] == offsets[j, b + 1]:
+    for field, j in enumerate(vector_of_field):
+        if j < 0:
+            continue
+        if field == j and offsets[j, b] == offsets[j, b + 1]:
             out[j] = 0
-        for entry in entries(offsets, j, b):
+        for entry in entries(offsets, field, b):
             start = rows[entry] * width + first * len(k)
             coming = rows[min(entry + unsigned(1), unsigned(len(rows) - 1))] * width
             for cell in range(first * len(k), last * len(k) + _LINE - 1, _LINE):
                 prefetch(table, coming + cell)
-            weight, is_first = weights[entry], entry == offsets[j, b]
+            weight, is_first = weights[entry], field == j and entry == offsets[j, b]
             for i in range(last - first):
                 vector = weight * load(table, start + i * len(k), k)
                 at = j * span + i * len(k)
@@ -33,14 +37,15 @@ def _gather(table: Any, bags: Any, k: Any, b: int, first: int, last: int, out: A
 
 
 @parallel_kernel
-def pool(table: Any, bags: Any, k: Any, fields: int, pairs: Any, workers: int) -> None:
+def pool(table: Any, bags: Any, vector_of_field: Any, k: Any, pairs: Any, workers: int) -> None:
+    fields = vector_of_field.max() + 1
     span = fields * len(k)
     for worker in prange(workers):
         vectors = np.empty((fields, span), np.float32)
         for b in range(
             len(pairs) * signed(worker) // workers, len(pairs) * signed(worker + 1) // workers
         ):
-            _gather(table, bags, k, b, 0, fields, vectors)
+            _gather(table, bags, vector_of_field, k, b, 0, fields, vectors)
             total = full(0, k)
             for i in range(fields):
                 part = full(0, k)
@@ -53,22 +58,27 @@ def pool(table: Any, bags: Any, k: Any, fields: int, pairs: Any, workers: int) -
 
 @parallel_kernel
 def add_gradients(
-    table: Any, bags: Any, k: Any, fields: int, of_pairs: Any, touched: Any, workers: int
+    table: Any, bags: Any, vector_of_field: Any, k: Any, of_pairs: Any, touched: Any, workers: int
 ) -> None:
     offsets, _, weights = bags
+    fields = vector_of_field.max() + 1
     _, _, _, shifts, slots, gradients = touched
     for worker in prange(workers):
         first, last = fields * signed(worker) // workers, fields * signed(worker + 1) // workers
         span = (last - first) * len(k)
         vectors = np.empty((fields, span), np.float32)
         for b in range(len(of_pairs)):
-            _gather(table, bags, k, b, first, last, vectors)
-            for i in range(first, last):
+            _gather(table, bags, vector_of_field, k, b, first, last, vectors)
+            for field in range(len(vector_of_field)):
+                i = vector_of_field[field]
+                if not first <= i < last:
+                    continue
                 store(vectors, i * span + (i - first) * len(k), full(0, k))
-                for entry in entries(offsets, i, b):
-                    start = slots[entry + unsigned(shifts[i])] * table.shape[1]
+                for entry in entries(offsets, field, b):
+                    start = slots[entry + unsigned(shifts[field])] * table.shape[1]
                     coming = slots[
-                        min(entry + unsigned(1), unsigned(offsets[i, -1] - 1)) + unsigned(shifts[i])
+                        min(entry + unsigned(1), unsigned(offsets[field, -1] - 1))
+                        + unsigned(shifts[field])
                     ]
                     for cell in range(0, table.shape[1] + _LINE - 1, _LINE):
                         prefetch(gradients, coming * table.shape[1] + cell)

@@ -27,24 +27,26 @@ def entries(offsets: Any, field: int, example: int) -> Any:
 
 @parallel_kernel
 def pool(
-    table: Any, bags: Any, paired: Any, k: Any, linear: Any, vectors: Any, sums: Any, pairs: Any
+    table: Any, bags: Any, layout: Any, k: Any, linear: Any, vectors: Any, sums: Any, pairs: Any
 ) -> None:
     """Fill `linear` [B, 1], `vectors` [B, F k], and the pair term's `sums` and `pairs` [B, k]."""
     offsets, rows, weights = bags
+    vector_of_field, paired = layout
     fields, examples, width = offsets.shape[0], offsets.shape[1] - 1, table.shape[1]
     for strip in prange((examples + _STRIP - 1) // _STRIP):
         first, last = signed(strip) * _STRIP, min(signed(strip + 1) * _STRIP, examples)
         for b in range(first, last):
-            for column in range(unsigned(vectors.shape[1])):  # in order, which loads them fastest
-                vectors[unsigned(b), column] = 0
+            for cell in range(unsigned(vectors.shape[1])):
+                vectors[unsigned(b), cell] = 0
             if linear.size:
                 linear[b, 0] = 0
             if sums.size:
                 store(sums, b * len(k), full(0, k))
                 store(pairs, b * len(k), full(0, k))
         for field in range(fields):
-            has_vector = vectors.size > 0 and field < len(paired)
-            is_paired = sums.size > 0 and field < len(paired) and paired[field]
+            column = vector_of_field[field] * len(k)
+            has_vector = vectors.size > 0 and column >= 0
+            is_paired = sums.size > 0 and paired[field]
             for b in range(first, last):
                 first_order, total, cross = np.float32(0), full(0, k), full(0, k)
                 for entry in entries(offsets, field, b):
@@ -60,7 +62,8 @@ def pool(
                 if linear.size:
                     linear[unsigned(b), 0] += first_order
                 if has_vector:
-                    store(vectors, (b * len(paired) + field) * len(k), total)
+                    at = b * vectors.shape[1] + column
+                    store(vectors, at, load(vectors, at, k) + total)
                 if is_paired:
                     before = load(sums, b * len(k), k)
                     store(pairs, b * len(k), load(pairs, b * len(k), k) + cross + total * before)
@@ -93,7 +96,7 @@ def find_distinct(bags: Any, slot_of_row: Any, touched: Any, workers: int) -> No
 def add_gradients(
     table: Any,
     bags: Any,
-    paired: Any,
+    layout: Any,
     k: Any,
     sums: Any,
     of_linear: Any,
@@ -105,18 +108,20 @@ def add_gradients(
     """Add to each touched row's gradient, given the gradients of what `pool` made."""
     offsets, rows, weights = bags
     _, _, _, shifts, slots, gradients = touched
+    vector_of_field, paired = layout
     fields, examples, width = offsets.shape[0], offsets.shape[1] - 1, table.shape[1]
     for worker in prange(workers):
         mine = len(range(worker, fields, workers))
         for task in range(mine * ((examples + _STRIP - 1) // _STRIP)):
             first, field = task // mine * _STRIP, signed(worker) + task % mine * workers
-            has_vector, shift = of_vectors.size > 0 and field < len(paired), shifts[field]
-            is_paired = sums.size > 0 and field < len(paired) and paired[field]
+            column, shift = vector_of_field[field] * len(k), shifts[field]
+            has_vector = of_vectors.size > 0 and column >= 0
+            is_paired = sums.size > 0 and paired[field]
             for b in range(first, min(first + _STRIP, examples)):
                 of_vector = of_pair = total = full(0, k)
                 if has_vector:
-                    prefetch(of_vectors, ((b + _STRIP) * len(paired) + field) * len(k))
-                    of_vector = load(of_vectors, (b * len(paired) + field) * len(k), k)
+                    prefetch(of_vectors, (b + _STRIP) * of_vectors.shape[1] + column)
+                    of_vector = load(of_vectors, b * of_vectors.shape[1] + column, k)
                 if is_paired:
                     of_pair, total = load(of_pairs, b * len(k), k), load(sums, b * len(k), k)
                 for entry in entries(offsets, field, b):

@@ -50,11 +50,11 @@ class TableOptimizer:
         of_parts = [part.contiguous().numpy().reshape(bags.examples, -1) for part in of_outputs]
         k, step = lanes(table.dim), (tuple(touched), workers)
         kernels.add_gradients(
-            table.weights, tuple(bags), table.paired, k, lookup.sums, *of_parts, *step
+            table.weights, tuple(bags), table.layout, k, lookup.sums, *of_parts, *step
         )
         if table.needs.field_aware:
             field_aware.add_gradients(
-                table.weights, tuple(bags), k, table.fields, of_parts[2], *step
+                table.weights, tuple(bags), table.layout[0], k, of_parts[2], *step
             )
 
     def update(self, touched: Touched, step: updates.Step) -> None:

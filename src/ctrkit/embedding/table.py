@@ -48,13 +48,18 @@ class Lookup(NamedTuple):
 
 
 class Table:
-    """`is_number` lists the fields that have vectors. Any after them reach only `linear`."""
-
     weights: np.ndarray
 
-    def __init__(self, needs: Needs, dim: int, is_number: tuple[bool, ...]) -> None:
+    def __init__(
+        self, needs: Needs, dim: int, is_number: tuple[bool, ...], vector_of_field: np.ndarray
+    ) -> None:
+        """Field `f` adds to vector `vector_of_field[f]`, or with -1 only to `linear`.
+
+        The first fields make one vector each, in order. `is_number` describes the vectors.
+        """
         self.needs, self.dim, self.fields = needs, dim, len(is_number)
-        self.paired = np.array([needs.numbers_in_pairs or not number for number in is_number])
+        paired = np.array([needs.numbers_in_pairs or not number for number in is_number])
+        self.layout = vector_of_field, paired[vector_of_field] & (vector_of_field >= 0)
         vectors = self.fields if needs.field_aware else int(needs.vectors or needs.pairs)
         self.width = vectors * dim + needs.linear
 
@@ -73,9 +78,9 @@ class Table:
             for columns in (int(needs.linear), self.fields * vector_size, sum_size, pair_size)
         )
         outputs = (output.numpy() for output in (linear, vectors, sums, pairs))
-        kernels.pool(self.weights, tuple(bags), self.paired, k, *outputs)
+        kernels.pool(self.weights, tuple(bags), self.layout, k, *outputs)
         if needs.field_aware:
             workers = numba.get_num_threads()
-            field_aware.pool(self.weights, tuple(bags), k, self.fields, pairs.numpy(), workers)
+            field_aware.pool(self.weights, tuple(bags), self.layout[0], k, pairs.numpy(), workers)
         vectors = vectors.view(examples, self.fields, vector_size)
         return Lookup(bags, Embedded(linear.squeeze(1), vectors, pairs), sums.numpy())

@@ -2,8 +2,9 @@
 
 import math
 import time
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,16 @@ import numpy as np
 from ctrkit.errors import SettingsError
 from ctrkit.features.cache import scratch_file
 from ctrkit.features.encoder import Encoder
+from ctrkit.features.fitting import Recipe, fit_encoder, limited_to
 from ctrkit.models.registry import checked_options
 from ctrkit.reporter import Reporter
-from ctrkit.settings import Settings
+from ctrkit.settings import Plan, Settings
 from ctrkit.training.dataset import Dataset, prepare
+from ctrkit.training.evaluation import evaluate
 from ctrkit.training.learner import Learner
-from ctrkit.training.loop import Loop, Run
-from ctrkit.training.plan import Plan, make_plan
+from ctrkit.training.loop import DIVERGED, Loop, Run
 from ctrkit.training.predictor import Predictor
+from ctrkit.training.presets import make_plan
 from ctrkit.training.runtime import seeded, using_threads
 
 # The share of the first rate at which a trained model takes in the held-out rows.
@@ -29,71 +32,111 @@ _CONTINUING_RATE = 0.25
 class Fitted:
     plan: Plan
     encoder: Encoder
-    predictor: Predictor
-    optimizer_state: dict[str, Any]
+    members: list[Predictor]
+    optimizer_states: list[dict[str, Any]]
     summary: dict[str, Any]
 
 
-def fit(data: Any, valid: Any, settings: Settings, reporter: Reporter) -> Fitted:
+class Job:
+    """Data that is prepared once, and on which any number of models can be trained."""
+
+    def __init__(self, dataset: Dataset, threads: int, reporter: Reporter, started: float) -> None:
+        self.dataset, self.threads, self.reporter = dataset, threads, reporter
+        self._started = started
+        self._encoders: dict[Recipe, tuple[Encoder, Encoder]] = {}
+
+    def plan(self, settings: Settings) -> Plan:
+        return make_plan(with_options(settings), self.dataset, self.threads)
+
+    def encoders(self, plan: Plan) -> tuple[Encoder, Encoder]:
+        """The one to validate with, which knows no held-out row, and the one to save."""
+        data = self.dataset
+        recipe = Recipe(**{field.name: getattr(plan, field.name) for field in fields(Recipe)})
+        if recipe not in self._encoders:
+            self._encoders.clear()
+            windows = data.everything.windows
+            whole = first = fit_encoder(
+                data.schema, data.coders, data.profile, windows, recipe, self.threads
+            )
+            if data.held_out:
+                windows = data.train.windows
+                first = limited_to(whole, data.train_profile, windows, plan.min_count, self.threads)
+            self._encoders[recipe] = first, whole
+        return self._encoders[recipe]
+
+    def new_loop(self, plan: Plan, encoder: Encoder, rng: np.random.Generator) -> Loop:
+        profile = self.dataset.train_profile
+        offset = math.log(profile.click_weight / (profile.weight - profile.click_weight))
+        learner = Learner(Predictor.new(encoder, plan, offset), plan, profile.rows)
+        mean_weight = profile.weight / profile.rows
+        return Loop(learner, encoder, plan, self.threads, mean_weight, rng, self.reporter)
+
+    def train_members(self, plan: Plan) -> list[tuple[Loop, Run]]:
+        """Train on the training rows alone."""
+        data, members = self.dataset, []
+        encoder, _ = self.encoders(plan)
+        with seeded(plan.seed), scratch_file(plan.cache_dir) as scratch:
+            for rng in np.random.default_rng([plan.seed, 1]).spawn(plan.members):
+                loop = self.new_loop(plan, encoder, rng)
+                checkpoint = scratch if plan.early_stopping else None
+                members.append((loop, loop.run(data.train, plan.epochs, data.valid, checkpoint)))
+        return members
+
+    def fit(self, plan: Plan, members: list[tuple[Loop, Run]] | None = None) -> Fitted:
+        """Train, unless `members` already are, then validate and take in the held-out rows."""
+        data, (encoder, whole) = self.dataset, self.encoders(plan)
+        prepared = time.perf_counter()
+        if members is None:
+            self.reporter.plan(plan, data.train.rows, len(whole.vectors), whole.table_rows)
+            members = self.train_members(plan)
+        runs = [run for _, run in members]
+        metrics = runs[0].best
+        if data.valid and len(members) > 1:
+            predictors = [loop.learner.averaged for loop, _ in members]
+            metrics = evaluate(predictors, encoder, data.valid.windows(), self.threads)
+        if data.held_out:
+            self.reporter.say("Learning from the held-out rows too.")
+            with seeded(plan.seed):
+                members = [self._take_in_held_out(*members.pop(0), whole) for _ in runs]
+        learners = [loop.learner for loop, _ in members]
+        if not all(np.isfinite(a.sum()) for learner in learners for a in learner.averaged.arrays()):
+            raise SettingsError(DIVERGED)
+        whole, ended = whole.compact(), time.perf_counter()
+        summary = {
+            **(metrics or {}),
+            "training_rows": data.everything.rows,
+            "epochs": sum(run.best_epoch for run in runs) / len(runs),
+            "rows_per_second": sum(run.rows for run in runs) / sum(run.seconds for run in runs),
+            "seconds": {
+                "prepare": prepared - self._started,
+                "fit": ended - prepared,
+                "total": ended - self._started,
+            },
+            "history": runs[0].history,
+        }
+        states = [learner.optimizer_state() for learner in learners]
+        return Fitted(plan, whole, [learner.averaged for learner in learners], states, summary)
+
+    def _take_in_held_out(self, loop: Loop, run: Run, encoder: Encoder) -> tuple[Loop, Run]:
+        plan, rng, data = loop.plan, loop.rng, self.dataset
+        if data.held_out and run.best_epoch <= 1:
+            loop.learner.resume_from_average()
+            loop = replace(loop, encoder=encoder, plan=replace(plan, epochs=1))
+            return loop, loop.run(data.held_out, 1, first_rate=_CONTINUING_RATE)
+        # Several passes over the held-out rows alone would overfit them, so start again.
+        loop = self.new_loop(plan, encoder, rng)
+        return loop, loop.run(data.everything, run.best_epoch)
+
+
+def with_options(settings: Settings) -> Settings:
+    return replace(settings, options=checked_options(settings.model, settings.options))
+
+
+@contextmanager
+def open_job(data: Any, valid: Any, settings: Settings, reporter: Reporter) -> Iterator[Job]:
     started = time.perf_counter()
     if settings.label is None:
         raise SettingsError("name the column to predict with --label")
-    settings = replace(settings, options=checked_options(settings.model, settings.options))
     with ExitStack() as cleanup:
         threads = cleanup.enter_context(using_threads(settings.threads))
-        cleanup.enter_context(seeded(settings.seed))
-        dataset = prepare(data, valid, settings, cleanup, reporter)
-        plan = make_plan(settings, dataset.train.rows, dataset.valid.rows if dataset.valid else 0)
-        encoder = Encoder.fit(dataset.schema, dataset.coders, dataset.profile, plan.min_count)
-        encoder = encoder.with_crosses(plan.crosses, dataset.everything.windows, plan.min_count)
-        prepared = time.perf_counter()
-        reporter.say(
-            f"Training {plan.model} on {dataset.train.rows:,} rows: {len(encoder.fields)} fields, "
-            f"{encoder.table_rows:,} table rows, {plan.precision}."
-        )
-        learner, run = _train(dataset, encoder, plan, threads, reporter)
-    if not all(np.isfinite(array.sum()) for array in learner.predictor.arrays()):
-        raise SettingsError("training diverged; lower --learning-rate")
-    encoder = encoder.compact()
-    ended = time.perf_counter()
-    seconds = {"prepare": prepared - started, "fit": ended - prepared, "total": ended - started}
-    summary = {
-        **(run.best or {}),
-        "training_rows": dataset.everything.rows,
-        "epochs": run.best_epoch,
-        "rows_per_second": run.rows / run.seconds,
-        "seconds": seconds,
-        "history": run.history,
-    }
-    return Fitted(plan, encoder, learner.predictor, learner.optimizer_state(), summary)
-
-
-def _train(
-    dataset: Dataset, encoder: Encoder, plan: Plan, threads: int, reporter: Reporter
-) -> tuple[Learner, Run]:
-    profile = dataset.train_profile
-    offset = math.log(profile.click_weight / (profile.weight - profile.click_weight))
-    rng = np.random.default_rng([plan.seed, 1])
-
-    def new_loop(encoder: Encoder) -> Loop:
-        learner = Learner(Predictor.new(encoder, plan, offset), plan)
-        return Loop(learner, encoder, plan, threads, profile.weight / profile.rows, rng, reporter)
-
-    loop = new_loop(
-        encoder.limited_to(dataset.train.windows(), plan.min_count) if dataset.held_out else encoder
-    )
-    with scratch_file(plan.cache_dir) as checkpoint:
-        run = loop.run(
-            dataset.train, plan.epochs, dataset.valid, checkpoint if plan.early_stopping else None
-        )
-    if dataset.held_out and run.best_epoch <= 1:
-        reporter.say("Learning from the held-out rows too.")
-        loop = replace(loop, encoder=encoder, plan=replace(plan, epochs=1))
-        loop.run(dataset.held_out, 1, first_rate=_CONTINUING_RATE)
-    elif dataset.held_out:
-        # Several passes over the held-out rows alone would overfit them.
-        reporter.say(f"Training again on all the rows, for {run.best_epoch:.3g} epochs.")
-        del loop
-        loop = new_loop(encoder)
-        loop.run(dataset.everything, run.best_epoch)
-    return loop.learner, run
+        yield Job(prepare(data, valid, settings, cleanup, reporter), threads, reporter, started)

@@ -10,13 +10,15 @@ from ctrkit.embedding import updates
 from ctrkit.embedding.optimizer import TableOptimizer, Touched
 from ctrkit.embedding.table import Embedded
 from ctrkit.features.bags import Bags
-from ctrkit.training.plan import Plan
+from ctrkit.settings import Plan
+from ctrkit.training.averaging import Average
 from ctrkit.training.predictor import Predictor
 
 
 class Learner:
-    def __init__(self, predictor: Predictor, plan: Plan) -> None:
+    def __init__(self, predictor: Predictor, plan: Plan, epoch_rows: int) -> None:
         self.predictor, self._plan = predictor, plan
+        self._average = Average(predictor, plan.averaging * epoch_rows)
         ftrl = None
         if plan.first_order_optimizer == "ftrl":
             ftrl = updates.Ftrl(plan.ftrl_alpha, plan.l1, float(plan.batch_size))
@@ -41,7 +43,21 @@ class Learner:
         step = updates.Step.at(int(self._steps[0]), rate, self._plan.penalty)
         self._sparse.update(touched, step)
         updates.update_dense(self._dense, self._dense_moments, self._dense_gradients, step)
+        self._average.advance(bags.examples)
         return loss
+
+    @property
+    def averaged(self) -> Predictor:
+        """The weights to validate and to save."""
+        return self._average.predictor
+
+    def settle(self) -> None:
+        """Bring the average up to the last step."""
+        self._average.catch_up()
+
+    def resume_from_average(self) -> None:
+        for live, mean in zip(self.predictor.arrays(), self.averaged.arrays(), strict=True):
+            np.copyto(live, mean)
 
     def _backward(
         self, touched: Touched, bags: Bags, labels: np.ndarray, weights: np.ndarray

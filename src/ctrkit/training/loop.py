@@ -12,13 +12,15 @@ from ctrkit.analysis.metrics import Metrics
 from ctrkit.errors import SettingsError
 from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
-from ctrkit.features.fields import Noise
+from ctrkit.features.fields.base import Training
 from ctrkit.features.rows import LABEL
 from ctrkit.reporter import Reporter
+from ctrkit.settings import Plan
 from ctrkit.training.dataset import Subset
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.learner import Learner
-from ctrkit.training.plan import Plan
+
+DIVERGED = "training diverged; lower --learning-rate"
 
 
 @dataclass
@@ -61,14 +63,17 @@ class Loop:
                     first_rate * plan.learning_rate * _falling(run.rows / train.rows / plan.epochs)
                 )
                 if not math.isfinite(self.learner.step(bags, labels, weights, rate)):
-                    raise SettingsError("training diverged; lower --learning-rate")
+                    raise SettingsError(DIVERGED)
                 run.rows += len(labels)
                 advance(len(labels))
                 finished = run.rows >= total
                 due = run.rows * plan.validations // train.rows
                 run.seconds += time.perf_counter() - clock
-                if valid and (due > checks or finished):
-                    checks, epoch = due, run.rows / train.rows
+                is_due, checks = due > checks or finished, due
+                if is_due:
+                    self.learner.settle()
+                if is_due and valid:
+                    epoch = run.rows / train.rows
                     metrics = self._validate(valid)
                     run.history.append({"epoch": epoch, **metrics})
                     self.reporter.validated(epoch, metrics)
@@ -91,15 +96,15 @@ class Loop:
         size = self.plan.batch_size
         while True:
             for rows in train.windows(self.rng, least_rows=4 * size):
-                noise = Noise(int(self.rng.integers(2**62)), self.plan.unknown_prior)
-                bags = self.encoder.encode(rows, noise, self.threads)
+                training = Training(True, int(self.rng.integers(2**62)), self.plan.unknown_prior)
+                bags = self.encoder.encode(rows, training, self.threads)
                 labels = rows[LABEL]
                 weights = rows.weights / np.float32(self.mean_weight)
                 for span, batch in bags.split(size):
                     yield batch, labels[span], weights[span] / batch.examples
 
     def _validate(self, valid: Subset) -> Metrics:
-        return evaluate(self.learner.predictor, self.encoder, valid.windows(), self.threads)
+        return evaluate([self.learner.averaged], self.encoder, valid.windows(), self.threads)
 
 
 def _falling(progress: float) -> float:
@@ -118,11 +123,11 @@ def _improves(new: Metrics, best: Metrics | None, stop_on: str) -> bool:
 def _save(learner: Learner, file: IO[bytes]) -> None:
     """To disk, since a second copy of the table might not fit in memory."""
     file.seek(0)
-    for array in learner.predictor.arrays():
+    for array in learner.averaged.arrays():
         file.write(array.reshape(-1).data)
 
 
 def _restore(learner: Learner, file: IO[bytes]) -> None:
     file.seek(0)
-    for array in learner.predictor.arrays():
+    for array in learner.averaged.arrays():
         file.readinto(array.reshape(-1).data)  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """The parts that turn parsed rows into probabilities."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
 from ctrkit.models.base import Network, Spec
 from ctrkit.models.registry import network_type
-from ctrkit.training.plan import Plan
+from ctrkit.settings import Plan
 
 
 @dataclass
@@ -27,13 +28,13 @@ class Predictor:
         table.initialise(encoder.table_rows, plan.initial_deviation)
         return cls(table, network, offset)
 
-    def probabilities(self, bags: Bags) -> np.ndarray:
+    def logits(self, bags: Bags) -> torch.Tensor:
         self.network.eval()
         logits = torch.empty(bags.examples, dtype=torch.float64)
         with torch.no_grad():
             for span, tile in bags.split(self.network.tile_rows):
                 logits[span] = self.network(self.table.look_up(tile).embedded)
-        return logits.add_(self.offset).sigmoid_().numpy()
+        return logits.add_(self.offset)
 
     def state(self) -> dict[str, Any]:
         """Views of the live weights, not copies."""
@@ -55,11 +56,16 @@ class Predictor:
         return cls(table, network, state["offset"])
 
 
+def probabilities(members: Sequence[Predictor], bags: Bags) -> np.ndarray:
+    """Of the members' mean logit."""
+    return torch.stack([member.logits(bags) for member in members]).mean(0).sigmoid_().numpy()
+
+
 def _build(encoder: Encoder, plan: Plan) -> tuple[Table, Network]:
-    fields = encoder.vector_fields
+    numbers = {column.name for column in encoder.schema.features if column.kind == "number"}
     spec = Spec(
-        columns=tuple(field.key[0] for field in fields),
-        is_number=tuple(field.is_number for field in fields),
+        columns=tuple(name for name, _ in encoder.vectors),
+        is_number=tuple(name in numbers for name, _ in encoder.vectors),
         dim=plan.embedding_dim,
         hidden=plan.hidden,
         activation=plan.activation,
@@ -69,4 +75,4 @@ def _build(encoder: Encoder, plan: Plan) -> tuple[Table, Network]:
     network = network_type(plan.model)(spec, **plan.options).float()
     if not network.needs.linear and (plan.crosses or plan.first_order_optimizer == "ftrl"):
         raise SettingsError(f"crosses and FTRL act on the linear term, and {plan.model} has none")
-    return Table(network.needs, spec.dim, spec.is_number), network
+    return Table(network.needs, spec.dim, spec.is_number, encoder.vector_of_field), network

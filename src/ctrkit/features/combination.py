@@ -1,15 +1,38 @@
-"""Combinations of columns as categories of their own."""
+"""Codes for the combined values of one or more columns."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ctrkit.features.rows import Key, Rows, list_parts
 from ctrkit.features.vocabulary import FIRST_CODE, UNKNOWN_CODE, with_room
 from ctrkit.jit import kernel, scramble, signed, unsigned
 from ctrkit.simd import prefetch
 
+# Past this many, new keys stay unknown. Rows come shuffled, so the common keys are in by then.
+MOST_KEYS = 2_000_000
 _MULTIPLIER = np.int64(0x5851F42D4C957F2D)
+
+
+class Part(NamedTuple):
+    key: Key
+    edges: np.ndarray | None  # of a number's bins; without them its exact value counts
+
+    def buckets(self, rows: Rows) -> np.ndarray:
+        """An integer for each row's value."""
+        values = rows[self.key]
+        if not isinstance(values, np.ndarray):  # a list counts as the set of its items
+            lengths, items = list_parts(values)
+            mixed = (items * _MULTIPLIER >> 17) * _MULTIPLIER
+            sums = np.concatenate([[0], mixed.cumsum()])
+            return np.diff(sums[np.concatenate([[0], lengths.cumsum()])])
+        if values.dtype == np.int32:
+            return values
+        if self.edges is None:
+            return np.where(np.isnan(values), -1, (values + np.float32(0)).view(np.int32))
+        return np.where(np.isnan(values), -1, self.edges[:-1].searchsorted(values))
 
 
 def combine(buckets: Sequence[np.ndarray]) -> np.ndarray:
@@ -48,6 +71,25 @@ class KeyIndex:
         if grow:
             self._size = size
         return codes
+
+
+@dataclass(frozen=True)
+class Combination:
+    parts: list[Part]
+    index: KeyIndex = field(default_factory=KeyIndex)
+
+    def codes(self, rows: Rows, *, grow: bool = False) -> np.ndarray:
+        keys = combine([part.buckets(rows) for part in self.parts])
+        return self.index.encode(keys, grow=grow and len(self.index) < MOST_KEYS)
+
+    def state(self) -> dict[str, Any]:
+        return {"parts": self.parts, "keys": self.index.keys}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Combination":
+        return cls(
+            [Part(tuple(key), edges) for key, edges in state["parts"]], KeyIndex(state["keys"])
+        )
 
 
 @kernel

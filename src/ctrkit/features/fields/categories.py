@@ -1,0 +1,91 @@
+"""Fields that give a value a row of its own."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ctrkit.features.combination import Combination
+from ctrkit.features.fields.base import Out, Training, even_offsets
+from ctrkit.features.rows import Key, Rows, list_parts
+from ctrkit.features.vocabulary import MISSING_CODE, UNKNOWN_CODE
+from ctrkit.jit import kernel, scramble, signed, unsigned
+
+# Even where every value is common, the unknown row gets this share of the examples.
+_LEAST_UNKNOWN_SHARE = 0.001
+
+
+@dataclass(frozen=True)
+class Category:
+    """One row for each value that is common enough. Row 0 stands for all the others."""
+
+    key: Key
+    row_of_code: np.ndarray
+    counts: np.ndarray
+    size: int
+
+    @classmethod
+    def fit(cls, key: Key, counts: np.ndarray, codes: int, min_count: int, **rest: Any) -> Self:
+        counts = _resized(counts, codes)
+        kept = _kept(counts, min_count)
+        return cls(
+            key, (np.cumsum(kept) * kept).astype(np.int32), counts, int(kept.sum()) + 1, **rest
+        )
+
+    def limited_to(self, counts: np.ndarray, min_count: int) -> Self:
+        """The same rows, but values that are too rare by these counts are unknown."""
+        counts = _resized(counts, len(self.counts))
+        return replace(self, row_of_code=self.row_of_code * _kept(counts, min_count), counts=counts)
+
+    def entries(self, rows: Rows) -> int:
+        return len(rows)
+
+    def encode(self, rows: Rows, out: Out, training: Training) -> None:
+        even_offsets(out, 1)
+        _find_rows(self.codes(rows), self.row_of_code, self.counts, training, out)
+
+    def codes(self, rows: Rows) -> np.ndarray:
+        return rows[self.key]
+
+
+class CategoryList(Category):
+    """The mean of the items' rows; nothing for an empty list."""
+
+    def entries(self, rows: Rows) -> int:
+        return len(rows[self.key].flatten())
+
+    def encode(self, rows: Rows, out: Out, training: Training) -> None:
+        lengths, items = list_parts(rows[self.key])
+        out.offsets[0], out.offsets[1:] = out.first_entry, out.first_entry + np.cumsum(lengths)
+        _find_rows(items, self.row_of_code, self.counts, training, out)
+        out.weights[:] = np.repeat(1 / np.maximum(lengths, 1), lengths)
+
+
+@dataclass(frozen=True)
+class Cross(Category):
+    """A combination of columns as a category. It has no vector, only a first-order weight."""
+
+    combination: Combination
+
+    def codes(self, rows: Rows) -> np.ndarray:
+        return self.combination.codes(rows)
+
+
+def _kept(counts: np.ndarray, min_count: int) -> np.ndarray:
+    kept = counts >= min_count
+    kept[UNKNOWN_CODE], kept[MISSING_CODE] = False, counts[MISSING_CODE] > 0
+    return kept
+
+
+def _resized(counts: np.ndarray, size: int) -> np.ndarray:
+    return counts[:size] if len(counts) >= size else np.pad(counts, (0, size - len(counts)))
+
+
+@kernel
+def _find_rows(codes: Any, row_of_code: Any, counts: Any, training: Any, out: Any) -> None:
+    prior, least = training.unknown_prior, _LEAST_UNKNOWN_SHARE * training.active
+    for at in range(len(codes)):
+        code = unsigned(codes[at])
+        draw = signed(scramble(training.seed + at) >> unsigned(32)) / 2**32
+        known = (draw * (prior + counts[code]) >= prior) & (draw >= least)
+        out.rows[at], out.weights[at] = out.first_row + known * row_of_code[code], 1

@@ -1,0 +1,173 @@
+"""How often a value, or a combination of values, was seen and clicked.
+
+A training row must not meet its own label in these. Where rows have a time, it sees the totals
+of earlier periods only. Elsewhere it sees the totals less a fold of rows that includes it.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ctrkit.features.combination import Combination, KeyIndex
+from ctrkit.features.fields.base import Out, Training, even_offsets
+from ctrkit.features.rows import LABEL, ORDER, Key, Rows
+from ctrkit.features.vocabulary import UNKNOWN_CODE, with_room
+from ctrkit.jit import kernel, unsigned
+from ctrkit.threads import thread_map
+
+_FOLDS = int(os.environ.get("FOLDS", 10))
+_PERIODS = 32
+# The click rate is smoothed twice, by adding this many average clicks.
+_SMOOTHINGS = eval(os.environ.get("SM", "(0.5, 5.0)"))
+_COUNT_SCALE = 0.3
+
+
+@dataclass
+class Past:
+    """For each code and period of time, the totals of the periods before it."""
+
+    starts: np.ndarray  # of the periods after the first
+    index: KeyIndex = field(default_factory=KeyIndex)
+    totals: np.ndarray = field(default_factory=lambda: np.zeros((2, 2)))
+    weight: np.ndarray = field(default_factory=lambda: np.zeros(_PERIODS))  # of all codes
+
+    def places(self, codes: np.ndarray, rows: Rows, *, grow: bool = False) -> tuple[Any, Any]:
+        periods = self.starts.searchsorted(rows[ORDER], side="right")
+        return self.index.encode(codes.astype(np.int64) * _PERIODS + periods, grow=grow), periods
+
+    def add(self, codes: np.ndarray, rows: Rows) -> None:
+        places, periods = self.places(codes, rows, grow=True)
+        self.totals = _added(self.totals, len(self.index), places, rows)
+        self.weight += np.bincount(periods, rows.weights, _PERIODS)
+
+    def accumulate(self) -> None:
+        keys = self.index.keys
+        order = np.argsort(keys)
+        own = self.totals[len(self.index) - len(keys) : len(self.index)]
+        before = own[order].cumsum(0) - own[order]
+        codes = keys[order] // _PERIODS
+        own[order] = (before - before[codes.searchsorted(codes)]) * (codes != UNKNOWN_CODE)[:, None]
+        self.weight = self.weight.cumsum() - self.weight
+
+
+@dataclass
+class Statistic:
+    """Three rows, weighted by two smoothed click rates and the count, all as logarithms."""
+
+    size: ClassVar[int] = 3
+    key: Key
+    combination: Combination
+    totals: np.ndarray  # of each code: weight, and weight of clicks
+    rate: float
+    weight: float  # of all the rows
+    rows: int
+    typical_count: float
+    past: Past | None = None  # only training needs it
+
+    def entries(self, rows: Rows) -> int:
+        return len(rows) * self.size
+
+    def encode(self, rows: Rows, out: Out, training: Training) -> None:
+        even_offsets(out, self.size)
+        codes, shares = self.combination.codes(rows), np.ones(1)
+        if not training.active:
+            seen = self.totals.take(codes, axis=0)
+        elif self.past:
+            places, periods = self.past.places(codes, rows)
+            seen = self.past.totals.take(places, axis=0).astype(np.float32)
+            shares = self.past.weight[periods] / self.weight
+        else:
+            folds = math.ceil(len(rows) * _FOLDS / self.rows)
+            seen = _out_of_fold(codes, rows[LABEL], rows.weights, self.totals, folds)
+            shares -= len(rows) / folds / self.rows
+        _ratios(seen, shares, self.rate, self.rows / self.weight, self.typical_count, out)
+        np.log(out.weights, out=out.weights)
+        out.weights[2 :: self.size] *= _COUNT_SCALE
+
+
+def fit_statistics(
+    plans: Sequence[tuple[Key, Combination]],
+    windows: Callable[[], Iterable[Rows]],
+    timed: bool,
+    threads: int,
+) -> list[Statistic]:
+    """Total the rows for each of the combinations, which must be new."""
+    totals = [np.zeros((2, 2)) for _ in plans]
+    pasts: list[Past | None] = [None] * len(plans)
+    if timed:
+        times = next(iter(windows()))[ORDER]
+        starts = np.quantile(times, np.arange(1, _PERIODS) / _PERIODS, method="higher")
+        pasts = [Past(starts) for _ in plans]
+    count = 0
+    for rows in windows():
+
+        def add(index: int, rows: Rows = rows) -> None:
+            combination = plans[index][1]
+            codes = combination.codes(rows, grow=True)
+            totals[index] = _added(totals[index], len(combination.index), codes, rows)
+            if past := pasts[index]:
+                past.add(codes, rows)
+
+        thread_map(add, range(len(plans)), threads)
+        count += len(rows)
+    statistics = []
+    for (key, combination), past in zip(plans, pasts, strict=True):
+        total = totals.pop(0)[: len(combination.index)]
+        weight, clicks = map(float, total.sum(0))
+        total[UNKNOWN_CODE] = 0  # the keys that found no room
+        typical = math.exp((total[:, 0] * np.log1p(total[:, 0] * count / weight)).sum() / weight)
+        if past:
+            past.accumulate()
+        summary = clicks / weight, weight, count, typical
+        statistics.append(Statistic(key, combination, total.astype(np.float32), *summary, past))
+    return statistics
+
+
+def _added(totals: np.ndarray, size: int, codes: np.ndarray, rows: Rows) -> np.ndarray:
+    totals = with_room(totals, size)
+    _add(codes, rows[LABEL], rows.weights, totals)
+    return totals
+
+
+@kernel
+def _add(codes: Any, labels: Any, weights: Any, totals: Any) -> None:
+    for at in range(len(codes)):
+        totals[unsigned(codes[at]), 0] += weights[at]
+        totals[unsigned(codes[at]), 1] += weights[at] * labels[at]
+
+
+@kernel
+def _out_of_fold(codes: Any, labels: Any, weights: Any, totals: Any, folds: int) -> Any:
+    """The rows come shuffled, so runs of them are random folds, and new ones in each epoch."""
+    seen, own = np.empty((len(codes), 2), np.float32), np.empty_like(totals)
+    for fold in range(folds):
+        first, last = len(codes) * fold // folds, len(codes) * (fold + 1) // folds
+        for at in range(first, last):
+            own[unsigned(codes[at]), 0] = own[unsigned(codes[at]), 1] = 0
+        _add(codes[first:last], labels[first:last], weights[first:last], own)
+        for at in range(first, last):
+            code = unsigned(codes[at])
+            seen[at, 0] = max(totals[code, 0] - own[code, 0], 0)
+            seen[at, 1] = min(max(totals[code, 1] - own[code, 1], 0), seen[at, 0])
+    return seen
+
+
+@kernel
+def _ratios(seen: Any, shares: Any, rate: float, unit: float, typical: float, out: Any) -> None:
+    """`shares` says how much of the data each total drew on, so that counts are comparable."""
+    rarer = min(rate, 1 - rate)
+    for example in range(len(seen)):
+        count, clicks = seen[example, 0] * unit, seen[example, 1] * unit
+        first = unsigned(3 * example)
+        for place in range(2):
+            prior = _SMOOTHINGS[place] / rarer
+            odds = (clicks / rate + prior) / (max(count - clicks, 0) / (1 - rate) + prior)
+            out.weights[first + unsigned(place)] = odds
+        share = max(shares[min(example, len(shares) - 1)], 1e-9)
+        out.weights[first + unsigned(2)] = (1 + count / share) / typical
+        for place in range(3):
+            out.rows[first + unsigned(place)] = out.first_row + place

@@ -1,0 +1,100 @@
+"""Find the combinations of columns whose click rates tell something that the columns do not.
+
+This is boosting on a sample. A candidate predicts each row's residual from the other rows that
+share its values, and is worth the loss that this removes. A chosen one is added to the running
+prediction, and becomes the stem of longer candidates.
+"""
+
+import math
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from ctrkit.features.combination import KeyIndex, Part, combine
+from ctrkit.features.rows import LABEL, Rows
+from ctrkit.jit import kernel, unsigned
+from ctrkit.threads import thread_map
+
+MOST_PARTS = 40
+_LONGEST = 4
+_RESCORED = 16  # a gain rarely grows, so only the best are scored again after each choice
+_SMOOTHING = 2.0
+# As a z-score squared and halved: about four deviations, since hundreds of candidates are tried.
+_LEAST_GAIN = 8.0
+
+Names = tuple[str, ...]
+
+
+class _Booster:
+    def __init__(self, rows: Rows, parts: dict[str, Part]) -> None:
+        self._labels, self._weights = rows[LABEL], rows.weights / rows.weights.mean()
+        self._buckets = {name: part.buckets(rows) for name, part in parts.items()}
+        rate = np.clip(np.average(self._labels, weights=self._weights), 1e-6, 1 - 1e-6)
+        self._logits = np.full(len(rows), math.log(rate / (1 - rate)), np.float32)
+        self._differentiate()
+
+    def gain(self, names: Names) -> float:
+        return self._fit(names)[0]
+
+    def add(self, names: Names) -> float:
+        gain, scale, steps = self._fit(names)
+        self._logits += (scale * steps).clip(-3, 3)
+        self._differentiate()
+        return gain
+
+    def _fit(self, names: Names) -> tuple[float, float, np.ndarray]:
+        index = KeyIndex()
+        codes = index.encode(combine([self._buckets[name] for name in names]), grow=True)
+        return _leave_one_out(codes, len(index), self._residuals, self._curvatures)
+
+    def _differentiate(self) -> None:
+        chances = 1 / (1 + np.exp(-self._logits.clip(-15, 15)))
+        self._residuals = self._weights * (self._labels - chances)
+        self._curvatures = self._weights * chances * (1 - chances)
+
+
+def find_combinations(rows: Rows, parts: dict[str, Part], most: int, threads: int) -> Names:
+    booster = _Booster(rows, parts)
+
+    def scored(candidates: list[Names]) -> dict[Names, float]:
+        return dict(zip(candidates, thread_map(booster.gain, candidates, threads), strict=True))
+
+    alone = scored([(name,) for name in parts])
+    ranked = sorted(alone, key=alone.__getitem__, reverse=True)
+    for single in ranked + ranked:
+        booster.add(single)
+    # A name with a star or a comma in it could not be written as a setting.
+    usable = [name for (name,) in ranked if not {"*", ","} & set(name) and name == name.strip()]
+    names = [name for name in parts if name in usable[:MOST_PARTS]]
+    gains = scored(list(combinations(names, 2)))
+    tried, chosen = set(gains), list[Names]()
+    while gains and len(chosen) < most:
+        gains |= (fresh := scored(sorted(gains, key=gains.__getitem__)[-_RESCORED:]))
+        best = max(fresh, key=fresh.__getitem__)
+        if gains.pop(best) < _LEAST_GAIN:
+            break
+        booster.add(best)
+        chosen.append(best)
+        grown = [tuple(n for n in names if n in best or n == extra) for extra in names]
+        grown = [new for new in grown if new not in tried and len(new) <= _LONGEST]
+        tried.update(grown)
+        gains |= scored(grown)
+    return tuple("*".join(names) for names in chosen)
+
+
+@kernel
+def _leave_one_out(codes: Any, size: int, residuals: Any, curvatures: Any) -> Any:
+    """Each row's Newton step from its group's other rows, the best scale for them, and the gain."""
+    sums = np.zeros((size, 2), np.float64)
+    for at in range(len(codes)):
+        sums[unsigned(codes[at]), 0] += residuals[at]
+        sums[unsigned(codes[at]), 1] += curvatures[at]
+    steps, slope, bend = np.empty(len(codes), np.float32), 0.0, 1e-12
+    for at in range(len(codes)):
+        code = unsigned(codes[at])
+        steps[at] = (sums[code, 0] - residuals[at]) / (sums[code, 1] - curvatures[at] + _SMOOTHING)
+        slope += residuals[at] * steps[at]
+        bend += curvatures[at] * steps[at] ** 2
+    scale = min(max(slope / bend, 0.0), 2.0)
+    return scale * slope - scale**2 * bend / 2, scale, steps

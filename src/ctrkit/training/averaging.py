@@ -1,0 +1,35 @@
+"""An exponential average of recent weights, which is what gets validated and saved."""
+
+import copy
+import math
+
+import torch
+
+from ctrkit.training.predictor import Predictor
+
+# Each update passes over the whole table, so there are only a few within the average's span.
+_UPDATES_PER_SPAN = 16
+
+
+class Average:
+    def __init__(self, live: Predictor, span_rows: float) -> None:
+        """With a span of 0, `predictor` is the live one."""
+        self._live, self._span_rows = live, span_rows
+        self.predictor = copy.deepcopy(live) if span_rows else live
+        self._pending = self._seen = 0
+
+    def advance(self, rows: int) -> None:
+        self._pending += rows
+        if self._pending >= self._span_rows / _UPDATES_PER_SPAN:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        if self.predictor is self._live or not self._pending:
+            return
+        self._seen += self._pending
+        # Early on the span is short, so that the untrained weights are soon forgotten.
+        share = 1 - math.exp(-self._pending / min(self._span_rows, self._seen / 4))
+        self._pending = 0
+        for mean, live in zip(self.predictor.arrays(), self._live.arrays(), strict=True):
+            if mean.dtype.kind == "f":
+                torch.from_numpy(mean).lerp_(torch.from_numpy(live), share)
