@@ -1,11 +1,14 @@
 """Every model's training speed, beside DeepCTR-Torch where it has one. See docs/benchmarks.md."""
 
 import argparse
-import tempfile
-from itertools import islice
 from pathlib import Path
 
-from harness import HERE, REFERENCE, ctrkit_train, header, row, run
+import numpy as np
+from harness import HERE, REFERENCE, header, row, run
+
+from ctrkit.reporter import Reporter
+from ctrkit.settings import make_settings
+from ctrkit.training.job import open_job, with_options
 
 # Each with the settings that peer_deepctr.py gives its twin.
 SHARED = {
@@ -26,31 +29,30 @@ SHARED = {
     "fibinet": {"bilinear": "pair"},
 }
 OURS_ALONE = {"fwfm": {}, "masknet": {}, "dlrm": {}, "finalmlp": {}, "fcn": {"embedding_dim": 10}}
+JOB = REFERENCE | {"label": "label", "preset": "plain", "min_count": 1, "early_stopping": False}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train", type=Path)
-    parser.add_argument("valid", type=Path)
-    parser.add_argument("--rows", type=int, help="use only the first rows, for both libraries")
+    parser.add_argument("--seconds", type=float, default=5, help="to time each model for")
     parser.add_argument("--models", nargs="*", default=SHARED | OURS_ALONE)
     args = parser.parse_args()
     header("Model", "Rows/s", "DeepCTR-Torch", "Ratio")
-    with tempfile.TemporaryDirectory() as folder:
-
-        def head(path: Path, rows: int) -> Path:
-            with path.open() as lines, Path(folder, f"{rows}-{path.name}").open("w") as copy:
-                copy.writelines(islice(lines, rows + 1))
-            return Path(copy.name)
-
-        train, few = head(args.train, args.rows) if args.rows else args.train, head(args.valid, 500)
+    with open_job(args.train, None, make_settings(JOB), Reporter(quiet=True)) as job:
+        train = job.dataset.train
         for name in args.models:
-            settings = REFERENCE | {"model": name, "preset": "plain", "min_count": 1}
-            settings |= (SHARED | OURS_ALONE)[name]
-            ctrkit_train(few, few, **settings)  # compiles the kernels
-            rate, beside = ctrkit_train(train, few, **settings)["rows_per_second"], ("", "")
+            given = JOB | {"model": name} | (SHARED | OURS_ALONE)[name]
+            plan = job.plan(with_options(make_settings(given)))
+            loop = job.new_loop(plan, job.encoders(plan)[0], np.random.default_rng(0))
+            step = plan.batch_size / train.rows
+            loop.run(train, step / 2)  # compiles the kernels
+            trial = loop.run(train, 1.5 * step)
+            timed = loop.run(train, min(args.seconds * trial.rows / trial.seconds / train.rows, 1))
+            rate, beside = timed.rows / timed.seconds, ("", "")
             if name in SHARED:
-                peer = run(HERE / "peer_deepctr.py", train, few, "--model", name)["rows_per_second"]
+                options = "--model", name, "--seconds", args.seconds
+                peer = run(HERE / "peer_deepctr.py", args.train, *options)["rows_per_second"]
                 beside = f"{peer:,.0f}", f"{rate / peer:.1f}x"
             row(name, f"{rate:,.0f}", *beside)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import sys
 import time
 import types
@@ -39,13 +40,7 @@ MODELS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("train")
-    parser.add_argument("valid")
-    parser.add_argument("--model", default="deepfm", choices=MODELS)
-    args = parser.parse_args()
-    train, valid = (pd.read_csv(path, sep="\t") for path in (args.train, args.valid))
+def encode(train: pd.DataFrame, valid: pd.DataFrame) -> tuple[list, dict, dict]:
     features, inputs, valid_inputs = [], {}, {}
     for name in train.columns.drop("label"):
         if pd.api.types.is_numeric_dtype(train[name]):
@@ -56,14 +51,37 @@ def main() -> None:
             codes, values = pd.factorize(train[name])
             features.append(SparseFeat(name, len(values) + 1, REFERENCE["embedding_dim"]))
             inputs[name], valid_inputs[name] = codes + 1, values.get_indexer(valid[name]) + 1
-    labels = train["label"].to_numpy("float32")
+    return features, inputs, valid_inputs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("train")
+    parser.add_argument("valid", nargs="?")
+    parser.add_argument("--model", default="deepfm", choices=MODELS)
+    parser.add_argument("--seconds", type=float, help="time part of the epoch, and do not validate")
+    args = parser.parse_args()
+    engine = "pyarrow" if args.seconds else "c"
+    train = pd.read_csv(args.train, sep="\t", engine=engine)
+    valid = pd.read_csv(args.valid, sep="\t") if args.valid else train[:0]
+    features, inputs, valid_inputs = encode(train, valid)
+    labels, batch = train["label"].to_numpy("float32"), REFERENCE["batch_size"]
     model = MODELS[args.model](features)
     model.compile("adam", "binary_crossentropy")
-    started = time.perf_counter()
-    model.fit(inputs, labels, batch_size=REFERENCE["batch_size"], verbose=0)
-    rate = len(labels) / (time.perf_counter() - started)
-    auc = roc_auc_score(valid["label"], model.predict(valid_inputs, REFERENCE["batch_size"]))
-    print(json.dumps({"rows_per_second": rate, "auc": auc}))
+
+    def rows_per_second(rows: int) -> float:
+        first = {name: values[:rows] for name, values in inputs.items()}
+        started = time.perf_counter()
+        model.fit(first, labels[:rows], batch_size=batch, verbose=0)
+        return len(labels[:rows]) / (time.perf_counter() - started)
+
+    if args.seconds:
+        steps = math.ceil(args.seconds * max(rows_per_second(batch) for _ in range(2)) / batch)
+        print(json.dumps({"rows_per_second": rows_per_second(steps * batch)}))
+    else:
+        rate = rows_per_second(len(labels))
+        auc = roc_auc_score(valid["label"], model.predict(valid_inputs, batch))
+        print(json.dumps({"rows_per_second": rate, "auc": auc}))
 
 
 if __name__ == "__main__":

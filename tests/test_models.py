@@ -62,12 +62,10 @@ def test_numbers_of_any_scale_beside_a_category(variant):
 def test_any_mix_of_columns_trains_or_asks_for_two_fields(variant, columns):
     log = LOG.assign(twice=LOG["price"] * 2)[["click", *columns]]
     try:
-        scores = train(log, epochs=1, **variant).predict(log)
+        outcome = train(log, epochs=1, **variant).predict(log).std() > 0
     except SettingsError as error:
-        assert len(columns) == 1
-        assert "needs two fields" in str(error)
-    else:
-        assert scores.std() > 0
+        outcome = len(columns) == 1 and "needs two fields" in str(error)
+    assert outcome
 
 
 def test_a_row_scores_the_same_alone_after_batch_norm(variant):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ctrkit.errors import CtrkitError, DataError, ModelFileError, SettingsError
 
 if TYPE_CHECKING:
-    from ctrkit.api import train
+    from ctrkit.api import compare, train, tune
     from ctrkit.embedding.table import Embedded, Needs
     from ctrkit.model import Model, load
     from ctrkit.models.base import Network, Spec
@@ -23,9 +23,11 @@ __all__ = [
     "Network",
     "SettingsError",
     "Spec",
+    "compare",
     "load",
     "register",
     "train",
+    "tune",
 ]
 
 # An idle OpenMP thread spins for milliseconds by default, which slows training a hundredfold
@@ -35,6 +37,8 @@ os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 # Imported on first use, since they load torch.
 _HOMES = {
     "train": "api",
+    "compare": "api",
+    "tune": "api",
     "Model": "model",
     "load": "model",
     "register": "models.registry",

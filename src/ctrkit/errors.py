@@ -16,6 +16,11 @@ class SettingsError(CtrkitError):
     """A setting is unknown, out of range or at odds with another."""
 
 
+class DivergedError(SettingsError):
+    def __init__(self) -> None:
+        super().__init__("training diverged; lower --learning-rate")
+
+
 class ModelFileError(CtrkitError):
     """The file is not a whole model that this version can open."""
 

@@ -17,8 +17,12 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise SettingsError(f"cannot write {path}: there is no folder {path.parent}")
     if not os.access(path.parent, os.W_OK):
         raise SettingsError(f"cannot write {path}: the folder is read-only")
-    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+    if any(_is_same(path, other) for other in inputs):
         raise SettingsError(f"{path} is also an input; choose another output")
+
+
+def _is_same(path: Path, other: Path) -> bool:
+    return path.samefile(other) if path.exists() and other.exists() else path == other
 
 
 @contextmanager

@@ -15,12 +15,12 @@ from ctrkit.analysis.metrics import Metrics
 from ctrkit.errors import ModelFileError, SettingsError
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.schema import Column
-from ctrkit.files import check_output
+from ctrkit.files import check_output, replacing
 from ctrkit.io.output import write_batches
 from ctrkit.io.source import Source, data_paths
 from ctrkit.models.registry import MODELS
 from ctrkit.reporter import Reporter
-from ctrkit.settings import Settings
+from ctrkit.settings import Settings, as_toml
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.job import Fitted
 from ctrkit.training.predictor import Predictor, probabilities
@@ -96,6 +96,11 @@ class Model:
             "optimizers": fitted.optimizer_states,
         }
         artifact.write(state, Path(path))
+
+    def save_settings(self, path: str | PathLike[str]) -> None:
+        """Write a TOML file that, as `config` on the same data, trains this model again."""
+        with replacing(Path(path)) as scratch:
+            scratch.write_text(as_toml(self.settings), encoding="utf-8")
 
     def __repr__(self) -> str:
         plan, encoder = self._fitted.plan, self._fitted.encoder

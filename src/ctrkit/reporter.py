@@ -35,14 +35,13 @@ class Reporter:
             f"Training {plan.model} on {rows:,} rows: {fields} fields, {table_rows:,} table rows."
         )
         chosen = {s.name: getattr(plan, s.name) for s in DECLARED if s.default is None}
-        shown = [
-            f"{name}={_short(value)}" for name, value in chosen.items() if value not in (None, ())
-        ]
-        self._console.print(Padding(", ".join(shown), (0, 0, 0, 2), expand=False))
+        self._console.print(Padding(_assignments(chosen), (0, 0, 0, 2), expand=False))
 
-    def validated(self, epoch: float, metrics: Mapping[str, Any]) -> None:
-        auc = number(metrics["auc"])
-        self.say(f"  epoch {epoch:5.2f}  AUC {auc}  log loss {number(metrics['logloss'])}")
+    def validated(self, what: str, metrics: Mapping[str, Any]) -> None:
+        self.say(f"  {what}  AUC {number(metrics['auc'])}  log loss {number(metrics['logloss'])}")
+
+    def tried(self, settings: Mapping[str, Any], metrics: Mapping[str, Any]) -> None:
+        self.validated(f"tried {_assignments(settings)}:", metrics)
 
     def reading(self, blocks: Iterable[Block], verb: str = "Reading") -> Iterator[Block]:
         with self._bar(verb, None) as advance:
@@ -71,6 +70,10 @@ class Reporter:
 class _Speed(ProgressColumn):
     def render(self, task: Task) -> Text:
         return Text(f"{task.completed:,.0f} rows  {task.speed or 0:,.0f} rows/s")
+
+
+def _assignments(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{k}={_short(v)}" for k, v in settings.items() if v not in (None, ()))
 
 
 def _short(value: Any) -> str:

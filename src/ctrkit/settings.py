@@ -3,6 +3,7 @@
 This module is imported by `ctrkit --help`, so it loads only the standard library.
 """
 
+import json
 import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
@@ -78,6 +79,9 @@ class Settings:
     )
     averaging: float | None = _setting(None, "Epochs over which weights are averaged.", ge=0)
     members: int | None = _setting(None, "Models whose logits are averaged.", ge=1, le=256)
+    penalty_step: float | None = _setting(
+        None, "Each member multiplies the penalty by this, while that validates better.", gt=0
+    )
     early_stopping: bool = _setting(True, "Keep the weights that validated best.")
     stop_on: Literal["logloss", "auc"] = _setting("logloss", "What `best` means.")
     patience: int | None = _setting(None, "Validations without gain before stopping.", ge=1)
@@ -171,6 +175,12 @@ def checked(name: str, value: Any, kind: Any, bounds: Mapping[str, Any] | None =
 
 def without_none(kind: Any) -> Any:
     return get_args(kind)[0] if type(None) in get_args(kind) else kind
+
+
+def as_toml(values: Mapping[str, Any]) -> str:
+    # JSON's strings, numbers, booleans and arrays are also TOML's.
+    given = {name: value for name, value in values.items() if value is not None}
+    return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in given.items())
 
 
 def _read_config(path: str | PathLike[str]) -> dict[str, Any]:

@@ -39,11 +39,16 @@ def _losses(labels: np.ndarray | float, probabilities: np.ndarray) -> np.ndarray
     return np.asarray(-labels * np.log(clipped) - (1 - labels) * np.log1p(-clipped))
 
 
-def _auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
-    """The chance that a click outscores a non-click, with ties counted as half."""
+def tied_totals(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weight of clicks and of non-clicks at each distinct score, from the lowest: [2, n]."""
     order = np.argsort(scores)
     ties = np.flatnonzero(np.diff(scores[order], prepend=-np.inf))
-    clicks = np.add.reduceat((weights * labels)[order], ties)
-    others = np.add.reduceat((weights * (1 - labels))[order], ties)
+    sides = np.stack([labels[order], 1 - labels[order]]) * weights[order].astype(np.float64)
+    return np.add.reduceat(sides, ties, axis=1)
+
+
+def _auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+    """The chance that a click outscores a non-click, with ties counted as half."""
+    clicks, others = tied_totals(labels, scores, weights)
     below = np.cumsum(others) - others / 2
     return float((clicks * below).sum() / (clicks.sum() * others.sum()))

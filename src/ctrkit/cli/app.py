@@ -11,7 +11,7 @@ import ctrkit
 from ctrkit.cli.flags import split_model_options, with_settings
 from ctrkit.errors import CtrkitError
 from ctrkit.files import check_output
-from ctrkit.settings import READING, make_settings
+from ctrkit.settings import DECLARED, READING, make_settings
 
 app = typer.Typer(
     help="Click-through-rate prediction: a raw click log in, a calibrated model out.",
@@ -29,32 +29,70 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress or messages.")]
 
 
-@app.command(context_settings={"ignore_unknown_options": True})
+Out = Annotated[Path, typer.Option(help="Where to save the model.")]
+Valid = Annotated[list[str] | None, typer.Option(help="Validation data; else rows are held out.")]
+SettingsOut = Annotated[
+    Path | None, typer.Option(help="Also write a --config that repeats the run.")
+]
+MODEL_FLAGS = {"ignore_unknown_options": True}
+
+
+@app.command(context_settings=MODEL_FLAGS)
 @with_settings()
 def train(
     data: Data,
-    out: Annotated[Path, typer.Option(help="Where to save the model.")] = Path("model.ctr"),
-    valid: Annotated[
-        list[str] | None, typer.Option(help="Validation data; held out from DATA if absent.")
-    ] = None,
+    out: Out = Path("model.ctr"),
+    valid: Valid = None,
     config: Config = None,
+    save_settings: SettingsOut = None,
     as_json: Json = False,
     quiet: Quiet = False,
     **settings: Any,
 ) -> None:
     """Train a model on a click log."""
-    started = time.perf_counter()
-    from ctrkit.cli.show import describe_metrics, show
-    from ctrkit.io.source import data_paths
+    given = settings | {"valid": valid, "config": config, "quiet": quiet}
+    _fit_and_save("train", data, given, out, save_settings, as_json)
+
+
+@app.command(context_settings=MODEL_FLAGS)
+@with_settings()
+def tune(
+    data: Data,
+    budget: Annotated[str, typer.Option(help="Time to search for: 90s, 10m, 2h.")] = "10m",
+    out: Out = Path("model.ctr"),
+    valid: Valid = None,
+    config: Config = None,
+    save_settings: SettingsOut = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    **settings: Any,
+) -> None:
+    """Search for better settings and save the best model. Run it again to carry on."""
+    given = settings | {"valid": valid, "config": config, "quiet": quiet}
+    given |= {"budget": budget, "journal": f"{out}.trials"}
+    _fit_and_save("tune", data, given, out, save_settings, as_json)
+
+
+@app.command(context_settings=MODEL_FLAGS)
+@with_settings(only=[setting.name for setting in DECLARED if setting.name != "model"])
+def compare(
+    data: Data,
+    models: Annotated[
+        str | None, typer.Option(metavar="A,B", help="If unset: lr, fm, dnn, deepfm and dcnv2.")
+    ] = None,
+    valid: Valid = None,
+    config: Config = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    **settings: Any,
+) -> None:
+    """Train several models on one split, and rank them."""
+    from ctrkit.cli.show import describe_comparison, show
 
     paths, options = split_model_options(data)
-    check_output(out, [*data_paths(paths + (valid or [])), *([config] if config else [])])
-    model = ctrkit.train(paths, valid=valid, config=config, quiet=quiet, **settings | options)
-    model.save(out)
-    seconds = model.summary["seconds"] | {"total": time.perf_counter() - started}
-    text = describe_metrics(model.summary, "validation rows")
-    text += f"\nSaved {out} after {seconds['total']:.1f} s."
-    show(model.summary | {"seconds": seconds, "model": str(out)}, text, as_json)
+    given = settings | options | ({"models": models} if models else {})
+    results = ctrkit.compare(paths, valid=valid, config=config, quiet=quiet, **given)
+    show({"models": results}, describe_comparison(results), as_json)
 
 
 @app.command()
@@ -146,6 +184,28 @@ def demo(
     say(f"\n$ ctrkit evaluate {saved} {recent}")
     metrics = model.evaluate(recent)
     show(metrics, describe_metrics(metrics, "later rows"), as_json)
+
+
+def _fit_and_save(
+    how: str, data: list[str], given: dict[str, Any], out: Path, toml: Path | None, as_json: bool
+) -> None:
+    started = time.perf_counter()
+    from ctrkit.cli.show import describe_metrics, show
+    from ctrkit.io.source import data_paths
+
+    paths, options = split_model_options(data)
+    inputs = data_paths(paths + (given["valid"] or []))
+    check_output(out, [*inputs, *filter(None, [given["config"], toml])])
+    if toml:
+        check_output(toml, inputs)
+    model = getattr(ctrkit, how)(paths, **given | options)
+    model.save(out)
+    if toml:
+        model.save_settings(toml)
+    seconds = model.summary["seconds"] | {"total": time.perf_counter() - started}
+    text = describe_metrics(model.summary, "validation rows")
+    text += f"\nSaved {out} after {seconds['total']:.1f} s."
+    show(model.summary | {"seconds": seconds, "model": str(out)}, text, as_json)
 
 
 def main() -> None:

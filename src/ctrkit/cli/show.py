@@ -23,3 +23,14 @@ def describe_metrics(metrics: Mapping[str, Any], what: str = "rows") -> str:
         return "No rows were validated."
     lines = [f"  {title:<20}{number(metrics[name])}" for name, title in _METRICS.items()]
     return "\n".join([f"On {metrics['rows']:,} {what}:", *lines])
+
+
+def describe_comparison(results: list[dict[str, Any]]) -> str:
+    layout = "{:<10}{:>9}  {:<18}{:>9}{:>9}{:>13}"
+    lines = [layout.format("model", "AUC", "95% interval", "log loss", "seconds", "weights")]
+    for result in results:
+        interval = " to ".join(map(number, result["auc_interval"] or ()))
+        quality = number(result["auc"]), interval, number(result["logloss"])
+        cost = f"{result['seconds']:.1f}", f"{result['weights']:,}"
+        lines.append(layout.format(result["model"], *quality, *cost))
+    return "\n".join(lines)

@@ -5,6 +5,7 @@ chunk and is shuffled again, so a sorted log costs one write and no more memory 
 """
 
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
@@ -39,7 +40,7 @@ class RowCache:
     """In a chunk, a row is a run of 4-byte cells. A list is two: where it starts, and how long."""
 
     def __init__(self, file: IO[bytes], rng: np.random.Generator) -> None:
-        self.rows = 0
+        self.rows = self.checksum = 0
         self._file, self._rng = file, rng
         self._types: dict[Key, np.dtype | None] = {}  # None for a list
         self._chunks: list[_Chunk] = []
@@ -142,6 +143,7 @@ class RowCache:
         self._file.seek(start * _CELL_BYTES)
         self._file.write(cells.data)
         self._cells += cells.size
+        self.checksum = zlib.crc32(cells.data, self.checksum)
         return start
 
     def _read(self, start: int, cells: np.ndarray) -> np.ndarray:

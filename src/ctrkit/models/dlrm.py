@@ -1,3 +1,5 @@
+from types import MappingProxyType
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,9 @@ from ctrkit.settings import Sizes
 
 class DLRM(Network):
     """Dot products of the categories and one vector for all numbers (Naumov et al., 2019)."""
+
+    # Categories reach the top only through products, which would vanish if they started tiny.
+    defaults = MappingProxyType({"initial_deviation": 0.1})
 
     def __init__(self, spec: Spec, *, bottom: Sizes = (64,)) -> None:
         super().__init__()

@@ -5,23 +5,25 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from ctrkit.errors import SettingsError
+from ctrkit.errors import DataError, DivergedError, SettingsError
 from ctrkit.features.cache import scratch_file
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fitting import Recipe, fit_encoder, limited_to
 from ctrkit.models.registry import checked_options
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan, Settings
-from ctrkit.training.dataset import Dataset, prepare
+from ctrkit.training.dataset import Dataset, Subset, prepare
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.learner import Learner
-from ctrkit.training.loop import DIVERGED, Loop, Run
+from ctrkit.training.loop import Loop, Run, Watch, badness
 from ctrkit.training.predictor import Predictor
-from ctrkit.training.presets import make_plan
+from ctrkit.training.presets import make_plan, search_combinations
 from ctrkit.training.runtime import seeded, using_threads
 
 # The share of the first rate at which a trained model takes in the held-out rows.
@@ -43,10 +45,16 @@ class Job:
     def __init__(self, dataset: Dataset, threads: int, reporter: Reporter, started: float) -> None:
         self.dataset, self.threads, self.reporter = dataset, threads, reporter
         self._started = started
+        self._search = cache(partial(search_combinations, dataset, threads))
         self._encoders: dict[Recipe, tuple[Encoder, Encoder]] = {}
 
     def plan(self, settings: Settings) -> Plan:
-        return make_plan(with_options(settings), self.dataset, self.threads)
+        return make_plan(settings, self.dataset, self._search)
+
+    def validation_rows(self) -> Subset:
+        if self.dataset.valid is None:
+            raise DataError("no rows could be held out to judge the models on; give --valid")
+        return self.dataset.valid
 
     def encoders(self, plan: Plan) -> tuple[Encoder, Encoder]:
         """The one to validate with, which knows no held-out row, and the one to save."""
@@ -71,15 +79,21 @@ class Job:
         mean_weight = profile.weight / profile.rows
         return Loop(learner, encoder, plan, self.threads, mean_weight, rng, self.reporter)
 
-    def train_members(self, plan: Plan) -> list[tuple[Loop, Run]]:
+    def train_members(self, plan: Plan, watch: Watch | None = None) -> list[tuple[Loop, Run]]:
         """Train on the training rows alone."""
-        data, members = self.dataset, []
-        encoder, _ = self.encoders(plan)
+        data, (encoder, _) = self.dataset, self.encoders(plan)
+        members: list[tuple[Loop, Run]] = []
         with seeded(plan.seed), scratch_file(plan.cache_dir) as scratch:
+            checkpoint = scratch if plan.early_stopping else None
             for rng in np.random.default_rng([plan.seed, 1]).spawn(plan.members):
-                loop = self.new_loop(plan, encoder, rng)
-                checkpoint = scratch if plan.early_stopping else None
-                members.append((loop, loop.run(data.train, plan.epochs, data.valid, checkpoint)))
+                own = replace(plan, penalty=_next_penalty(plan, members))
+                loop = self.new_loop(own, encoder, rng)
+                run = loop.run(data.train, plan.epochs, data.valid, checkpoint, watch)
+                members.append((loop, run))
+                if plan.members > 1 and run.best:
+                    what = f"member {len(members)}, penalty {own.penalty:.2g}, epoch {run.best_epoch:.2f}"
+                    self.reporter.validated(what, run.best)
+                watch = watch and _without_metrics(watch)
         return members
 
     def fit(self, plan: Plan, members: list[tuple[Loop, Run]] | None = None) -> Fitted:
@@ -100,7 +114,7 @@ class Job:
                 members = [self._take_in_held_out(*members.pop(0), whole) for _ in runs]
         learners = [loop.learner for loop, _ in members]
         if not all(np.isfinite(a.sum()) for learner in learners for a in learner.averaged.arrays()):
-            raise SettingsError(DIVERGED)
+            raise DivergedError
         whole, ended = whole.compact(), time.perf_counter()
         summary = {
             **(metrics or {}),
@@ -121,11 +135,26 @@ class Job:
         plan, rng, data = loop.plan, loop.rng, self.dataset
         if data.held_out and run.best_epoch <= 1:
             loop.learner.resume_from_average()
-            loop = replace(loop, encoder=encoder, plan=replace(plan, epochs=1))
-            return loop, loop.run(data.held_out, 1, first_rate=_CONTINUING_RATE)
+            plan = replace(plan, epochs=1, learning_rate=_CONTINUING_RATE * plan.learning_rate)
+            loop = replace(loop, encoder=encoder, plan=plan)
+            return loop, loop.run(data.held_out, 1)
         # Several passes over the held-out rows alone would overfit them, so start again.
         loop = self.new_loop(plan, encoder, rng)
         return loop, loop.run(data.everything, run.best_epoch)
+
+
+def _next_penalty(plan: Plan, members: list[tuple[Loop, Run]]) -> float:
+    """Step on while the latest member is the best; after that, stay with the best."""
+    tried = [(badness(r.best, plan.stop_on), loop.plan.penalty) for loop, r in members if r.best]
+    if not (tried and plan.early_stopping):
+        return plan.penalty
+    is_climbing = all(later < earlier for earlier, later in pairwise(tried))
+    return min(tried)[1] * (plan.penalty_step if is_climbing else 1)
+
+
+def _without_metrics(watch: Watch) -> Watch:
+    """Only the first member's learning curve is comparable between runs."""
+    return lambda check, metrics: watch(check, None)
 
 
 def with_options(settings: Settings) -> Settings:

@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
 import numpy as np
 
 from ctrkit.analysis.metrics import Metrics
-from ctrkit.errors import SettingsError
+from ctrkit.errors import DivergedError
 from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fields.base import Training
@@ -20,7 +20,8 @@ from ctrkit.training.dataset import Subset
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.learner import Learner
 
-DIVERGED = "training diverged; lower --learning-rate"
+# Called after each step with the count of validations, and after one also with its metrics.
+Watch = Callable[[int, Metrics | None], None]
 
 
 @dataclass
@@ -50,47 +51,52 @@ class Loop:
         epochs: float,
         valid: Subset | None = None,
         checkpoint: IO[bytes] | None = None,
-        first_rate: float = 1.0,
+        watch: Watch | None = None,
     ) -> Run:
         """Train for `epochs` of the plan's schedule. With `checkpoint`, end on the best weights."""
-        run, plan = Run(best_epoch=epochs), self.plan
-        total = round(epochs * train.rows)
-        checks, stale, saved = 0, 0, False
-        with self.reporter.training(total) as advance:
-            clock = time.perf_counter()
-            for bags, labels, weights in self._batches(train):
-                rate = (
-                    first_rate * plan.learning_rate * _falling(run.rows / train.rows / plan.epochs)
-                )
-                if not math.isfinite(self.learner.step(bags, labels, weights, rate)):
-                    raise SettingsError(DIVERGED)
-                run.rows += len(labels)
-                advance(len(labels))
-                finished = run.rows >= total
-                due = run.rows * plan.validations // train.rows
-                run.seconds += time.perf_counter() - clock
-                is_due, checks = due > checks or finished, due
-                if is_due:
-                    self.learner.settle()
-                if is_due and valid:
-                    epoch = run.rows / train.rows
-                    metrics = self._validate(valid)
-                    run.history.append({"epoch": epoch, **metrics})
-                    self.reporter.validated(epoch, metrics)
-                    stale += 1
-                    if not checkpoint or _improves(metrics, run.best, plan.stop_on):
-                        run.best, run.best_epoch, stale = metrics, epoch, 0
-                        if checkpoint and not finished:
-                            _save(self.learner, checkpoint)
-                    # Every row of the first epoch is new, so a lull there is only noise.
-                    finished |= stale >= plan.patience and epoch >= 1
-                    saved = stale > 0
-                if finished:
+        run, stale = Run(best_epoch=epochs), 0
+        for is_due in self._steps(train, epochs, run):
+            metrics = self._validate(valid) if is_due and valid else None
+            if metrics:
+                epoch = run.rows / train.rows
+                run.history.append({"epoch": epoch, **metrics})
+                stale += 1
+                if not (checkpoint and run.best) or self._is_better(metrics, run.best):
+                    run.best, run.best_epoch, stale = metrics, epoch, 0
+                    if checkpoint and epoch < epochs:
+                        _save(self.learner, checkpoint)
+                if self.plan.members == 1:
+                    self.reporter.validated(f"epoch {epoch:5.2f}", metrics)
+                # Every row of the first epoch is new, so a lull there is only noise.
+                if stale >= self.plan.patience and epoch >= 1:
                     break
-                clock = time.perf_counter()
-        if checkpoint and saved:
+            if watch:
+                watch(len(run.history), metrics)
+        if checkpoint and stale:
             _restore(self.learner, checkpoint)
         return run
+
+    def _steps(self, train: Subset, epochs: float, run: Run) -> Iterator[bool]:
+        """Take each step, and say whether a validation is due after it."""
+        plan, total, checks = self.plan, round(epochs * train.rows), 0
+        batches = self._batches(train)
+        with self.reporter.training(total) as advance:
+            while run.rows < total:
+                started = time.perf_counter()
+                bags, labels, weights = next(batches)
+                rate = plan.learning_rate * _falling(run.rows / train.rows / plan.epochs)
+                if not math.isfinite(self.learner.step(bags, labels, weights, rate)):
+                    raise DivergedError
+                run.rows += len(labels)
+                advance(len(labels))
+                checks, before = run.rows * plan.validations // train.rows, checks
+                if is_due := checks > before or run.rows >= total:
+                    self.learner.settle()
+                run.seconds += time.perf_counter() - started
+                yield is_due
+
+    def _is_better(self, new: Metrics, best: Metrics) -> bool:
+        return badness(new, self.plan.stop_on) < badness(best, self.plan.stop_on)
 
     def _batches(self, train: Subset) -> Iterator[tuple[Bags, np.ndarray, np.ndarray]]:
         size = self.plan.batch_size
@@ -112,12 +118,10 @@ def _falling(progress: float) -> float:
     return min(1.0, 2 * (1 - progress))
 
 
-def _improves(new: Metrics, best: Metrics | None, stop_on: str) -> bool:
-    if best is None:
-        return True
-    if stop_on == "auc" and new["auc"] is not None and best["auc"] is not None:
-        return new["auc"] > best["auc"]
-    return new["logloss"] < best["logloss"]
+def badness(metrics: Metrics, stop_on: str) -> float:
+    return (
+        -metrics["auc"] if stop_on == "auc" and metrics["auc"] is not None else metrics["logloss"]
+    )
 
 
 def _save(learner: Learner, file: IO[bytes]) -> None:

@@ -1,6 +1,7 @@
 """Presets: they fill in, from the data, every setting that the user left open."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -12,22 +13,28 @@ from ctrkit.features.fitting import parts_of
 from ctrkit.features.rows import Rows
 from ctrkit.features.search import MOST_PARTS, find_combinations
 from ctrkit.models.registry import network_type
-from ctrkit.settings import Plan, Settings
+from ctrkit.settings import Names, Plan, Settings
 from ctrkit.training.dataset import Dataset
 
+_PATIENCE_EPOCHS = 2
+# Rows times columns times passes that `auto` spends, unless one pass is more.
+_TRAINING_WORK = 80_000_000
 _SEARCH_WORK = 60_000_000  # rows times candidates
 _MOST_SEARCH_ROWS = 300_000
 
 
-def make_plan(settings: Settings, dataset: Dataset, threads: int) -> Plan:
-    choices = _plain(dataset)
+def make_plan(settings: Settings, dataset: Dataset, search: Callable[[int], Names]) -> Plan:
+    """`search` finds up to so many combinations of columns."""
+    choices, own = _plain(dataset), network_type(settings.model).defaults
     if settings.preset != "plain":
-        choices |= _auto(dataset, best=settings.preset == "best")
-        if settings.combinations is None and settings.statistics is not False:
-            choices["combinations"] = _search(dataset, choices.pop("most_combinations"), threads)
-        choices.pop("most_combinations", None)
-    choices |= network_type(settings.model).defaults
-    choices["patience"] = choices["patience"] * (settings.validations or choices["validations"])
+        is_best, combinations = settings.preset == "best", settings.combinations
+        if combinations is None:
+            combinations = () if settings.statistics is False else search(24 if is_best else 12)
+        choices |= _auto(dataset, combinations, is_best)
+        if settings.penalty is None:
+            choices["penalty_step"] = 4.0
+    choices |= own
+    choices["patience"] = _PATIENCE_EPOCHS * (settings.validations or choices["validations"])
     unset = {name: value for name, value in choices.items() if getattr(settings, name) is None}
     return replace(settings, **unset)
 
@@ -56,26 +63,40 @@ def _plain(dataset: Dataset) -> dict[str, Any]:
         "unknown_prior": 0.25,
         "averaging": 0.0,
         "members": 1,
+        "penalty_step": 1.0,
         # Validating a row costs about a third of training on one.
         "validations": _clamp(rows // (5 * validation_rows), 2, 8),
-        "patience": 2,  # epochs
         "precision": "bf16" if has_bf16() else "fp32",
     }
 
 
-def _auto(dataset: Dataset, best: bool) -> dict[str, Any]:
+def _auto(dataset: Dataset, combinations: Names, is_best: bool) -> dict[str, Any]:
+    rows, columns = dataset.train.rows, len(dataset.schema.features)
+    batch_size = _power_of_two(_clamp(rows / 100, min(128, max(rows / 8, 4)), 4096))
+    passes = _TRAINING_WORK // (rows * columns)
+    epochs = _clamp(min(passes, _clamp(800 * batch_size // rows, 5, 20)), 1, 20)
+    members = _clamp(passes // epochs, 1, 4)
+    dim = _clamp(min(math.sqrt(rows) / 24, 640 / (columns + len(combinations))), 12, 32)
     return {
         "min_count": 3,
         "number_bins": 16,
         "statistics": True,
-        "most_combinations": 12,
+        "combinations": combinations,
+        "embedding_dim": 4 * round(dim * (1.5 if is_best else 1) / 4),
+        "initial_deviation": 0.01,
+        "hidden": (256, 128) if is_best else (128, 64),
+        "dropout": 0.3,
+        "epochs": epochs + is_best,
+        "batch_size": batch_size,
+        "learning_rate": round(max(0.004 * math.sqrt(batch_size / 4096), 0.0015), 4),
+        "penalty": _two_digits(min(0.002 * (37_000 / rows) ** 1.35, 0.003)),
         "unknown_prior": 10.0,
         "averaging": 0.5,
-        "embedding_dim": 12,
+        "members": 4 * members if is_best else members,
     }
 
 
-def _search(dataset: Dataset, most: int, threads: int) -> tuple[str, ...]:
+def search_combinations(dataset: Dataset, threads: int, most: int) -> Names:
     parts = parts_of(dataset.schema, dataset.train_profile)
     pairs = math.comb(min(len(parts), MOST_PARTS), 2)
     wanted = min(_SEARCH_WORK // (pairs + 1), _MOST_SEARCH_ROWS)
@@ -87,6 +108,10 @@ def _search(dataset: Dataset, most: int, threads: int) -> tuple[str, ...]:
 
 def _clamp(value: Any, low: float, high: float) -> Any:
     return min(max(value, low), high)
+
+
+def _two_digits(value: float) -> float:
+    return float(f"{value:.2g}")
 
 
 def _power_of_two(value: float) -> int:

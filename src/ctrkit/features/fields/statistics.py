@@ -5,7 +5,6 @@ of earlier periods only. Elsewhere it sees the totals less a fold of rows that i
 """
 
 import math
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -19,10 +18,11 @@ from ctrkit.features.vocabulary import UNKNOWN_CODE, with_room
 from ctrkit.jit import kernel, unsigned
 from ctrkit.threads import thread_map
 
-_FOLDS = int(os.environ.get("FOLDS", 10))
+# With small folds, a network that knows an id's total could subtract its way to the label.
+_FOLDS = 4
 _PERIODS = 32
 # The click rate is smoothed twice, by adding this many average clicks.
-_SMOOTHINGS = eval(os.environ.get("SM", "(0.5, 5.0)"))
+_SMOOTHINGS = (0.5, 5.0)
 _COUNT_SCALE = 0.3
 
 

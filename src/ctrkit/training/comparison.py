@@ -1,0 +1,47 @@
+"""Several models on one split of the data."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ctrkit.analysis.metrics import measure
+from ctrkit.analysis.uncertainty import auc_interval
+from ctrkit.errors import SettingsError
+from ctrkit.models.registry import declared_options
+from ctrkit.settings import Settings
+from ctrkit.training.evaluation import score
+from ctrkit.training.job import Job, with_options
+
+USUAL_MODELS = ("lr", "fm", "dnn", "deepfm", "dcnv2")
+
+
+def settings_for_each(settings: Settings, models: Sequence[str]) -> list[Settings]:
+    """Give each model those of the options that it has. One that none has is a mistake."""
+    each = []
+    for model in dict.fromkeys(models):
+        declared = declared_options(model)
+        own = {name: value for name, value in settings.options.items() if name in declared}
+        each.append(with_options(replace(settings, model=model, options=own)))
+    for name in settings.options:
+        if not any(name in one.options for one in each):
+            raise SettingsError(f"{name!r} is not a setting of any of these models")
+    return each
+
+
+def compare(job: Job, each: Sequence[Settings]) -> list[dict[str, Any]]:
+    """One row for each model, best first."""
+    valid, results = job.validation_rows(), []
+    for settings in each:
+        plan = job.plan(settings)
+        encoder, _ = job.encoders(plan)
+        job.reporter.plan(plan, job.dataset.train.rows, len(encoder.vectors), encoder.table_rows)
+        started = time.perf_counter()
+        members = [loop.learner.averaged for loop, _ in job.train_members(plan)]
+        seconds = time.perf_counter() - started
+        scored = score(members, encoder, valid.windows(), job.threads)
+        results.append(
+            {"model": plan.model, **measure(*scored), "auc_interval": auc_interval(*scored)}
+            | {"seconds": seconds, "weights": sum(a.size for m in members for a in m.arrays())}
+        )
+    return sorted(results, key=lambda result: (-(result["auc"] or 0), result["logloss"]))
