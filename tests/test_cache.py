@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ctrkit.features import cache
-from ctrkit.features.rows import ORDER, Rows, list_array
+from ctrkit.features.rows import TIME, Rows, list_array
 
 ROWS = 5000
 INDEX, ITEMS = ("index", ""), ("items", "")
@@ -13,7 +13,7 @@ def filled(monkeypatch):
     monkeypatch.setattr(cache, "WINDOW_CELLS", 2000)
     index = np.arange(ROWS, dtype=np.int32)
     items = list_array(index % 4, np.repeat(index, index % 4))
-    rows = Rows({INDEX: index, ITEMS: items, ORDER: index.astype(np.float32)})
+    rows = Rows({INDEX: index, ITEMS: items, TIME: index.astype(np.float32)})
 
     def fill(block):
         stored = cache.RowCache(cache.scratch_file(None), np.random.default_rng(0))
@@ -47,5 +47,5 @@ def test_the_order_depends_on_the_seed_and_not_on_how_the_input_was_cut(filled):
 
 
 def test_a_filter_on_time(filled):
-    rows = Rows.concatenate(list(filled(700).windows(where=lambda order: order >= 4000)))
+    rows = Rows.concatenate(list(filled(700).windows(where=cache.Cut(TIME, 4000, later=True))))
     assert sorted(rows[INDEX]) == list(range(4000, ROWS))

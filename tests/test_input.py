@@ -162,3 +162,13 @@ def test_times_in_a_local_layout_need_their_format():
     np.testing.assert_array_equal(stated.predict(local), train(iso).predict(iso))
     with pytest.raises(DataError, match=r"45000 is too small to be a time"):
         train(iso).predict(LOG.assign(seen=45000))
+
+
+@pytest.mark.parametrize("label", ["click", "0"])
+def test_a_header_of_digits_is_not_a_row(label, tmp_path):
+    numbered = LOG.set_axis([label, "1", "2", "3", "4"], axis=1)
+    numbered.to_csv(tmp_path / "train.csv", index=False)
+    numbered.drop(columns=label).to_csv(tmp_path / "test.csv", index=False)
+    assert len(train(tmp_path / "train.csv", label=label).predict(tmp_path / "test.csv")) == len(
+        LOG
+    )

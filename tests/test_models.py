@@ -131,7 +131,7 @@ def test_tiles_give_the_gradient_of_the_whole_batch(monkeypatch):
 def test_only_hidden_layers_fit_three_way_parity(model, learns):
     bits = np.array([[n >> place & 1 for n in range(8)] * 500 for place in range(3)])
     data = {"click": bits.sum(0) % 2, "a": bits[0], "b": bits[1], "c": bits[2]}
-    trained = train(data, categorical="a,b,c", model=model, hidden="32,16", epochs=6)
+    trained = train(data, categorical="a,b,c", model=model, hidden="32,16", epochs=10, patience=20)
     assert (trained.evaluate(data)["logloss"] < 0.1) == learns
 
 

@@ -145,6 +145,22 @@ def test_field_aware_pairs_and_gradients_match_pytorch():
     np.testing.assert_allclose(gradient, weights.grad, atol=1e-3, rtol=1e-4)
 
 
+@pytest.mark.parametrize("field_aware", [False, True])
+def test_fields_that_share_a_vector_add_up(field_aware):
+    rng = np.random.default_rng(7)
+    needs = Needs(pairs=field_aware, field_aware=field_aware, vectors=not field_aware)
+    table, bags = random_table(rng, needs, 4, (0, 0, 1)), random_bags(rng)
+    weights = torch.tensor(table.weights, requires_grad=True)
+    e = naive_look_up(weights, bags, Needs(vectors=True), table.width)["vectors"]
+    first, second = e[:, 0] + e[:, 1], e[:, 2]
+    expected = first[:, 4:] * second[:, :4] if field_aware else torch.stack([first, second], 1)
+    embedded = table.look_up(bags).embedded
+    torch.testing.assert_close(embedded.pairs if field_aware else embedded.vectors, expected)
+    (expected.square().sum() / 2).backward()
+    gradient = table_gradient(table, bags, embedded)
+    np.testing.assert_allclose(gradient, weights.grad, atol=1e-3, rtol=1e-4)
+
+
 def test_ffm_with_one_vector_for_all_fields_is_fm():
     rng = np.random.default_rng(5)
     fm = random_table(rng, Needs(pairs=True), 4)

@@ -26,7 +26,9 @@ def test_learns_and_is_calibrated():
 def test_learns_three_way_parity(precision):
     bits = np.random.default_rng(0).integers(2, size=(3, 4000))
     data = {"click": bits.sum(0) % 2, "a": bits[0], "b": bits[1], "c": bits[2]}
-    trained = train(data, categorical="a,b,c", hidden="32,16", epochs=6, precision=precision)
+    trained = train(
+        data, categorical="a,b,c", hidden="32,16", epochs=10, patience=20, precision=precision
+    )
     assert trained.evaluate(data)["logloss"] < 0.1
 
 
@@ -78,6 +80,12 @@ def test_the_latest_rows_are_held_out_and_then_learned(epochs):
     rows = [{**log.iloc[-1], "site": site} for site in ("new-good", "new-bad")]
     good, bad = trained.predict(rows)
     assert good > bad + 0.03
+
+
+@pytest.mark.parametrize(("days", "held_out"), [(1, 200), (4, 500), (40, 200)])
+def test_a_day_is_never_split_unless_it_is_the_only_one(days, held_out):
+    dates = pd.Timestamp("2025-01-01") + pd.to_timedelta(LOG.index % days, "D")
+    assert train(LOG.assign(day=dates)).summary["rows"] == pytest.approx(held_out, rel=0.25)
 
 
 def test_unseen_and_missing_values_use_a_trained_row():

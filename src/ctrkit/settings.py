@@ -80,7 +80,7 @@ class Settings:
     averaging: float | None = _setting(None, "Epochs over which weights are averaged.", ge=0)
     members: int | None = _setting(None, "Models whose logits are averaged.", ge=1, le=256)
     penalty_step: float | None = _setting(
-        None, "Each member multiplies the penalty by this, while that validates better.", gt=0
+        None, "Factor on each next member's penalty and prior, while that helps.", gt=0
     )
     early_stopping: bool = _setting(True, "Keep the weights that validated best.")
     stop_on: Literal["logloss", "auc"] = _setting("logloss", "What `best` means.")

@@ -19,17 +19,20 @@ def _gather(
     """out[j, i - first] = e_ji, for every vector j and the vectors i from `first` up to `last`."""
     offsets, rows, weights = bags
     width, span = table.shape[1], out.shape[1]
+    begun = 0  # vectors are numbered in the order in which fields first add to them
     for field, j in enumerate(vector_of_field):
         if j < 0:
             continue
-        if field == j and offsets[j, b] == offsets[j, b + 1]:
+        is_new = j == begun
+        begun += is_new
+        if is_new and offsets[field, b] == offsets[field, b + 1]:
             out[j] = 0
         for entry in entries(offsets, field, b):
             start = rows[entry] * width + first * len(k)
             coming = rows[min(entry + unsigned(1), unsigned(len(rows) - 1))] * width
             for cell in range(first * len(k), last * len(k) + _LINE - 1, _LINE):
                 prefetch(table, coming + cell)
-            weight, is_first = weights[entry], field == j and entry == offsets[j, b]
+            weight, is_first = weights[entry], is_new and entry == offsets[field, b]
             for i in range(last - first):
                 vector = weight * load(table, start + i * len(k), k)
                 at = j * span + i * len(k)

@@ -55,7 +55,7 @@ class Table:
     ) -> None:
         """Field `f` adds to vector `vector_of_field[f]`, or with -1 only to `linear`.
 
-        The first fields make one vector each, in order. `is_number` describes the vectors.
+        Vectors are numbered as they first appear there, and `is_number` describes them.
         """
         self.needs, self.dim, self.fields = needs, dim, len(is_number)
         paired = np.array([needs.numbers_in_pairs or not number for number in is_number])

@@ -6,14 +6,14 @@ chunk and is shuffled again, so a sorted log costs one write and no more memory 
 
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from ctrkit.errors import SettingsError
-from ctrkit.features.rows import ORDER, Key, Rows, Values, list_array, list_parts
+from ctrkit.features.rows import Key, Rows, Values, list_array, list_parts
 from ctrkit.jit import kernel, unsigned
 from ctrkit.simd import prefetch
 
@@ -26,6 +26,17 @@ class _Chunk:
     rows: int
     start: int  # in cells, like every position in the file
     item_starts: dict[Key, int]
+
+
+class Cut(NamedTuple):
+    """The rows on one side of a value in a column."""
+
+    key: Key
+    value: float
+    later: bool  # those from the value on, rather than those before it
+
+    def keeps(self, values: np.ndarray) -> np.ndarray:
+        return (values >= self.value) == self.later
 
 
 def scratch_file(folder: str | None) -> IO[bytes]:
@@ -85,10 +96,10 @@ class RowCache:
         self,
         rng: np.random.Generator | None = None,
         *,
-        where: Callable[[np.ndarray], np.ndarray] | None = None,
+        where: Cut | None = None,
         least_rows: int = 1,
     ) -> Iterator[Rows]:
-        """Every row once, in a new order if `rng` is given. `where` filters on the ORDER column."""
+        """Every row once, in a new order if `rng` is given."""
         self.flush()
         count = max(1, min(-(-self._cells // WINDOW_CELLS), self.rows // least_rows))
         turns = rng.integers(count, size=len(self._chunks)) if rng else range(len(self._chunks))
@@ -107,7 +118,7 @@ class RowCache:
         self,
         slices: list[tuple[_Chunk, int, int]],
         rng: np.random.Generator | None,
-        where: Callable[[np.ndarray], np.ndarray] | None,
+        where: Cut | None,
     ) -> Rows:
         spans = [2 if kind is None else 1 for kind in self._types.values()]
         places = dict(zip(self._types, np.cumsum(spans) - spans, strict=True))
@@ -124,7 +135,7 @@ class RowCache:
                 items[key].append(self._read(item_start + int(first), room))
         order = np.arange(len(matrix))
         if where:
-            order = np.flatnonzero(where(matrix[:, places[ORDER]].view(np.float32)))
+            order = np.flatnonzero(where.keeps(matrix[:, places[where.key]].view(np.float32)))
         if rng:
             rng.shuffle(order)
         cells = np.empty((width, len(order)), np.int32)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ctrkit.errors import DataError
 from ctrkit.features import cells
 from ctrkit.features.labels import LabelReader
-from ctrkit.features.rows import LABEL, ORDER, WEIGHT, Key, Rows, Values, list_array
+from ctrkit.features.rows import LABEL, TIME, WEIGHT, Key, Rows, Values, list_array
 from ctrkit.features.schema import Column, Schema
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Hashing, Vocabulary
 from ctrkit.io.source import Block, Source
@@ -96,7 +96,7 @@ class Parser:
             self._first_time = float(np.nanmin(seconds))
         # A row without a time counts as old, so it is trained on and never held out.
         since = np.nan_to_num(seconds - (self._first_time or 0), nan=-_LARGEST)
-        return {ORDER: since.astype(np.float32)}
+        return {TIME: since.astype(np.float32)}
 
 
 def _parse(block: Block, readers: list[_Reader]) -> Rows:

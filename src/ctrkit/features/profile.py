@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ctrkit.features.rows import LABEL, Key, Rows, list_parts
+from ctrkit.features.rows import LABEL, LOT, WEIGHT, Key, Rows, list_parts
 from ctrkit.features.vocabulary import MISSING_CODE, with_room
 from ctrkit.jit import kernel, unsigned
 
@@ -32,7 +32,7 @@ class Profile:
         self.weight += float(weights.sum())
         self.click_weight += float((weights * labels).sum())
         for key, values in rows.columns.items():
-            if not key[0]:
+            if key in (LABEL, WEIGHT, LOT):
                 continue
             if not isinstance(values, np.ndarray):
                 lengths, items = list_parts(values)

@@ -10,7 +10,9 @@ import pyarrow as pa
 Values: TypeAlias = Any  # a NumPy array, or an Arrow array of lists
 # A column's name and what was derived from it, such as ("seen_at", "hour").
 Key = tuple[str, str]
-LABEL, WEIGHT, ORDER = ("", "label"), ("", "weight"), ("", "order")
+LABEL, WEIGHT = ("", "label"), ("", "weight")
+# What can order the rows for a split: the time of the event, or a number drawn at random.
+TIME, LOT = ("", "time"), ("", "lot")
 
 
 @dataclass(frozen=True)

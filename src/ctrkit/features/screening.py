@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ctrkit.features.profile import Profile
+from ctrkit.features.rows import TIME
 from ctrkit.features.schema import DECLARED, Column, Schema
 from ctrkit.features.vocabulary import FIRST_CODE
 
@@ -19,6 +20,8 @@ def screen(schema: Schema, profile: Profile) -> Schema:
             return Column(column.name, "ignored", flaw)
         return column
 
+    if schema.time and len(set(profile.ranges[TIME])) == 1:  # such as the date of a daily log
+        schema = replace(schema, time=None)
     if profile.rows < _LEAST_ROWS:
         return schema
     return replace(schema, columns=tuple(map(screened, schema.columns)))

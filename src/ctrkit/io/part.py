@@ -20,7 +20,8 @@ class Expected:
 
     @property
     def positional(self) -> bool:
-        return bool(self.names) and all(name.isdecimal() for name in self.names)
+        known = self.layouts[0] if self.layouts else self.names
+        return bool(known) and all(name.isdecimal() for name in known)
 
 
 class Part(Protocol):

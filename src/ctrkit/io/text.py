@@ -41,7 +41,7 @@ class TextFile:
         positions = [str(position) for position in range(len(first))]
         if expected.positional:
             # pandas heads unnamed columns 0, 1, 2; with two columns that is also a data row.
-            headed = first == positions and len(first) > 2
+            headed = first in [positions, *map(list, expected.layouts)] and len(first) > 2
         else:
             headed = bool(expected.names) or seems_headed
         if headed:

@@ -1,20 +1,13 @@
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ctrkit.embedding.table import Embedded, Needs
-from ctrkit.models.base import SHALLOW, Network, Spec
+from ctrkit.models.lr import LR
 
 
-class FM(Network):
+class FM(LR):
     """A factorisation machine: a dot product for each pair of values (Rendle, 2010)."""
 
     needs = Needs(linear=True, pairs=True)
-    defaults = SHALLOW
-    tile_rows = 8192
-
-    def __init__(self, spec: Spec) -> None:
-        super().__init__()
-        self.bias = nn.Parameter(torch.zeros(()))
 
     def forward(self, batch: Embedded) -> Tensor:
         return self.bias + batch.linear + batch.pairs.sum(1)

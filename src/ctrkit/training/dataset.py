@@ -1,6 +1,6 @@
 """Raw data to cached training and validation rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from ctrkit.errors import DataError
-from ctrkit.features.cache import RowCache, scratch_file
+from ctrkit.features.cache import Cut, RowCache, scratch_file
 from ctrkit.features.infer import infer_schema, open_training_data
 from ctrkit.features.parser import Coders, Parser, new_coders
 from ctrkit.features.profile import Profile, profile_of
-from ctrkit.features.rows import ORDER, Rows
+from ctrkit.features.rows import LOT, TIME, Key, Rows
 from ctrkit.features.schema import Schema
 from ctrkit.features.screening import screen
 from ctrkit.io.source import Source
@@ -28,11 +28,11 @@ _LEAST_ROWS_TO_SPLIT = 50
 
 @dataclass(frozen=True)
 class Subset:
-    """The rows of a cache that pass a test on their place in time."""
+    """The rows of a cache, or those on one side of a cut."""
 
     cache: RowCache
     rows: int
-    where: Callable[[np.ndarray], np.ndarray] | None = None
+    where: Cut | None = None
 
     def windows(
         self, rng: np.random.Generator | None = None, least_rows: int = 1
@@ -90,34 +90,31 @@ def prepare(
         return replace(whole, valid=validation)
     if not settings.early_stopping or everything.rows < _LEAST_ROWS_TO_SPLIT:
         return whole
-    is_held_out, how = _split_rule(everything, schema.time)
-    train = Subset(everything.cache, 0, lambda order: ~is_held_out(order))
+    cut = _held_out_cut(everything, TIME if schema.time else LOT)
+    train = Subset(everything.cache, 0, cut._replace(later=False))
     train_profile = profile_of(train.windows())
     if not 0 < train_profile.clicks < train_profile.rows or train_profile.rows == profile.rows:
         return whole
-    held_out = cached(everything.cache.windows(where=is_held_out))
+    held_out = cached(everything.cache.windows(where=cut))
+    how = f"the latest by {schema.time!r}" if schema.time else "chosen at random"
     reporter.say(f"Holding out {held_out.rows:,} rows for validation: {how}.")
     train = replace(train, rows=train_profile.rows)
     return replace(whole, train=train, train_profile=train_profile, valid=held_out)
 
 
 def _with_lots(blocks: Iterator[Rows], rng: np.random.Generator) -> Iterator[Rows]:
-    """Give rows that have no time a random place in the order."""
     for rows in blocks:
-        rows.columns.setdefault(ORDER, rng.random(len(rows), np.float32))
-        yield rows
+        yield Rows(rows.columns | {LOT: rng.random(len(rows), np.float32)})
 
 
-def _split_rule(rows: Subset, time: str | None) -> tuple[Callable[[np.ndarray], np.ndarray], str]:
+def _held_out_cut(rows: Subset, key: Key) -> Cut:
     share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / rows.rows)
-    sample = next(rows.windows())[ORDER]
-    cutoff = np.quantile(sample, 1 - share, method="higher")
-    # Rows of one time stay on one side. With coarse times, take the side nearer to the share.
-    later = sample[sample > cutoff]
-    if len(later) > share * len(sample) / 4 or cutoff == sample.min():
-        cutoff = np.nextafter(cutoff, np.float32(np.inf))
-    how = f"the latest by {time!r}" if time else "chosen at random"
-    return lambda order: order >= cutoff, how
+    sample = next(rows.windows())[key]
+    value = np.quantile(sample, 1 - share, method="higher")
+    # Rows of one time stay on one side. They are held out only if too few come after them.
+    if (sample > value).mean() > share / 4 or value == sample.min():
+        value = np.nextafter(value, np.float32(np.inf))
+    return Cut(key, float(value), later=True)
 
 
 def _require_both_classes(profile: Profile, source: Source) -> None:

@@ -86,13 +86,13 @@ class Job:
         with seeded(plan.seed), scratch_file(plan.cache_dir) as scratch:
             checkpoint = scratch if plan.early_stopping else None
             for rng in np.random.default_rng([plan.seed, 1]).spawn(plan.members):
-                own = replace(plan, penalty=_next_penalty(plan, members))
+                own = _next_member(plan, members)
                 loop = self.new_loop(own, encoder, rng)
                 run = loop.run(data.train, plan.epochs, data.valid, checkpoint, watch)
                 members.append((loop, run))
                 if plan.members > 1 and run.best:
-                    what = f"member {len(members)}, penalty {own.penalty:.2g}, epoch {run.best_epoch:.2f}"
-                    self.reporter.validated(what, run.best)
+                    what = f"member {len(members)}, penalty {own.penalty:.2g}"
+                    self.reporter.validated(f"{what}, epoch {run.best_epoch:.2f}", run.best)
                 watch = watch and _without_metrics(watch)
         return members
 
@@ -143,13 +143,14 @@ class Job:
         return loop, loop.run(data.everything, run.best_epoch)
 
 
-def _next_penalty(plan: Plan, members: list[tuple[Loop, Run]]) -> float:
-    """Step on while the latest member is the best; after that, stay with the best."""
-    tried = [(badness(r.best, plan.stop_on), loop.plan.penalty) for loop, r in members if r.best]
-    if not (tried and plan.early_stopping):
-        return plan.penalty
-    is_climbing = all(later < earlier for earlier, later in pairwise(tried))
-    return min(tried)[1] * (plan.penalty_step if is_climbing else 1)
+def _next_member(plan: Plan, members: list[tuple[Loop, Run]]) -> Plan:
+    """Regularise more for as long as each member beats the last; then stay with the best."""
+    losses = [badness(run.best, plan.stop_on) for _, run in members if run.best]
+    if not (losses and plan.early_stopping):
+        return plan
+    best = members[losses.index(min(losses))][0].plan
+    step = plan.penalty_step if all(new < old for old, new in pairwise(losses)) else 1
+    return replace(best, penalty=step * best.penalty, unknown_prior=step * best.unknown_prior)
 
 
 def _without_metrics(watch: Watch) -> Watch:

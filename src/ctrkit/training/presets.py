@@ -31,7 +31,7 @@ def make_plan(settings: Settings, dataset: Dataset, search: Callable[[int], Name
         if combinations is None:
             combinations = () if settings.statistics is False else search(24 if is_best else 12)
         choices |= _auto(dataset, combinations, is_best)
-        if settings.penalty is None:
+        if settings.penalty is None and settings.unknown_prior is None:
             choices["penalty_step"] = 4.0
     choices |= own
     choices["patience"] = _PATIENCE_EPOCHS * (settings.validations or choices["validations"])
@@ -52,14 +52,14 @@ def _plain(dataset: Dataset) -> dict[str, Any]:
         "statistics": False,
         "combinations": (),
         "embedding_dim": 16,
-        "initial_deviation": 1e-4,
+        "initial_deviation": 0.02,
         "hidden": (256, 128),
         "batch_norm": False,
         "dropout": 0.0,
         "epochs": _clamp(3_000_000 // rows, 1, 10),
         "batch_size": _power_of_two(_clamp(rows / 100, 16, 4096)),
         "learning_rate": 1e-3,
-        "penalty": min(100 / rows, 0.01),
+        "penalty": min(100 / rows, 0.001),
         "unknown_prior": 0.25,
         "averaging": 0.0,
         "members": 1,
@@ -83,14 +83,13 @@ def _auto(dataset: Dataset, combinations: Names, is_best: bool) -> dict[str, Any
         "statistics": True,
         "combinations": combinations,
         "embedding_dim": 4 * round(dim * (1.5 if is_best else 1) / 4),
-        "initial_deviation": 0.01,
         "hidden": (256, 128) if is_best else (128, 64),
         "dropout": 0.3,
         "epochs": epochs + is_best,
         "batch_size": batch_size,
         "learning_rate": round(max(0.004 * math.sqrt(batch_size / 4096), 0.0015), 4),
         "penalty": _two_digits(min(0.002 * (37_000 / rows) ** 1.35, 0.003)),
-        "unknown_prior": 10.0,
+        "unknown_prior": _two_digits(_clamp(500_000 / rows, 1, 10)),
         "averaging": 0.5,
         "members": 4 * members if is_best else members,
     }

@@ -13,6 +13,7 @@ from ctrkit.jit import kernel, scramble, signed, unsigned
 
 # Even where every value is common, the unknown row gets this share of the examples.
 _LEAST_UNKNOWN_SHARE = 0.001
+_FEW_VALUES = 10_000  # among fewer, chance might give it none, so it gets one for certain
 
 
 @dataclass(frozen=True)
@@ -89,3 +90,5 @@ def _find_rows(codes: Any, row_of_code: Any, counts: Any, training: Any, out: An
         draw = signed(scramble(training.seed + at) >> unsigned(32)) / 2**32
         known = (draw * (prior + counts[code]) >= prior) & (draw >= least)
         out.rows[at], out.weights[at] = out.first_row + known * row_of_code[code], 1
+    if training.active and 0 < len(codes) < _FEW_VALUES:
+        out.rows[training.seed % len(codes)] = out.first_row

@@ -13,7 +13,7 @@ import numpy as np
 
 from ctrkit.features.combination import Combination, KeyIndex
 from ctrkit.features.fields.base import Out, Training, even_offsets
-from ctrkit.features.rows import LABEL, ORDER, Key, Rows
+from ctrkit.features.rows import LABEL, TIME, Key, Rows
 from ctrkit.features.vocabulary import UNKNOWN_CODE, with_room
 from ctrkit.jit import kernel, unsigned
 from ctrkit.threads import thread_map
@@ -36,7 +36,7 @@ class Past:
     weight: np.ndarray = field(default_factory=lambda: np.zeros(_PERIODS))  # of all codes
 
     def places(self, codes: np.ndarray, rows: Rows, *, grow: bool = False) -> tuple[Any, Any]:
-        periods = self.starts.searchsorted(rows[ORDER], side="right")
+        periods = self.starts.searchsorted(rows[TIME], side="right")
         return self.index.encode(codes.astype(np.int64) * _PERIODS + periods, grow=grow), periods
 
     def add(self, codes: np.ndarray, rows: Rows) -> None:
@@ -99,7 +99,7 @@ def fit_statistics(
     totals = [np.zeros((2, 2)) for _ in plans]
     pasts: list[Past | None] = [None] * len(plans)
     if timed:
-        times = next(iter(windows()))[ORDER]
+        times = next(iter(windows()))[TIME]
         starts = np.quantile(times, np.arange(1, _PERIODS) / _PERIODS, method="higher")
         pasts = [Past(starts) for _ in plans]
     count = 0
