@@ -3,9 +3,12 @@
 import re
 import runpy
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from conftest import click_log
+
+from ctrkit.models.registry import MODELS
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = {
@@ -20,5 +23,6 @@ def test_example(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     click_log().to_csv("clicks.csv", index=False)
     Path("example.py").write_text(EXAMPLES[name])
-    model = runpy.run_path("example.py")["model"]
+    with patch.dict(MODELS):  # an example may register a model
+        model = runpy.run_path("example.py")["model"]
     assert model.evaluate(click_log(seed=1))["auc"] > 0.7
