@@ -30,7 +30,7 @@ __all__ = [
     "tune",
 ]
 
-# An idle OpenMP thread spins for milliseconds by default, which slows training a hundredfold
+# An idle OpenMP thread spins for milliseconds by default, which can stall training
 # when another process wants the same cores. This counts only if torch is not yet loaded.
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 

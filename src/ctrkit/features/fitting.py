@@ -17,6 +17,7 @@ from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import LABEL, Key, Rows
 from ctrkit.features.schema import Schema
 from ctrkit.features.vocabulary import FIRST_CODE
+from ctrkit.settings import Names
 
 Windows = Callable[[], Iterable[Rows]]
 _MOST_TABLE_ROWS = 2**31 - 1
@@ -28,19 +29,18 @@ class Recipe:
     """The settings that shape an encoder."""
 
     min_count: int
-    number_bins: int = 0
-    crosses: tuple[str, ...] = ()
-    statistics: bool = False
-    combinations: tuple[str, ...] = ()
+    number_bins: int
+    crosses: Names
+    statistics: bool
+    combinations: Names
 
 
 def parts_of(schema: Schema, profile: Profile) -> dict[str, Part]:
     """What can be combined, by name: a column, or a timestamp's `t.hour` and `t.weekday`."""
     parts = {}
     for column in schema.features:
-        for key in [(column.name, part) for part in CALENDAR if column.kind == "timestamp"] or [
-            (column.name, "")
-        ]:
+        for derived in CALENDAR if column.kind == "timestamp" else [""]:
+            key = column.name, derived
             is_number = column.kind == "number"
             edges = quantile_edges(profile.samples[key], _COMBINED_BINS) if is_number else None
             parts[".".join(filter(None, key))] = Part(key, edges)

@@ -14,6 +14,7 @@ import numpy as np
 from ctrkit.features.combination import KeyIndex, Part, combine
 from ctrkit.features.rows import LABEL, Rows
 from ctrkit.jit import kernel, unsigned
+from ctrkit.settings import Names
 from ctrkit.threads import thread_map
 
 MOST_PARTS = 40
@@ -22,8 +23,6 @@ _RESCORED = 16  # a gain rarely grows, so only the best are scored again after e
 _SMOOTHING = 2.0
 # As a z-score squared and halved: about four deviations, since hundreds of candidates are tried.
 _LEAST_GAIN = 8.0
-
-Names = tuple[str, ...]
 
 
 class _Booster:

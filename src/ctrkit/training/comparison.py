@@ -11,7 +11,7 @@ from ctrkit.errors import SettingsError
 from ctrkit.models.registry import declared_options
 from ctrkit.settings import Settings
 from ctrkit.training.evaluation import score
-from ctrkit.training.job import Job, with_options
+from ctrkit.training.job import Job, predictors, with_options
 
 USUAL_MODELS = ("lr", "fm", "dnn", "deepfm", "dcnv2")
 
@@ -35,9 +35,9 @@ def compare(job: Job, each: Sequence[Settings]) -> list[dict[str, Any]]:
     for settings in each:
         plan = job.plan(settings)
         encoder, _ = job.encoders(plan)
-        job.reporter.plan(plan, job.dataset.train.rows, len(encoder.vectors), encoder.table_rows)
+        job.announce(plan)
         started = time.perf_counter()
-        members = [loop.learner.averaged for loop, _ in job.train_members(plan)]
+        members = predictors(job.train_members(plan))
         seconds = time.perf_counter() - started
         scored = score(members, encoder, valid.windows(), job.threads)
         results.append(

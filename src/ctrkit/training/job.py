@@ -72,6 +72,10 @@ class Job:
             self._encoders[recipe] = first, whole
         return self._encoders[recipe]
 
+    def announce(self, plan: Plan) -> None:
+        encoder, _ = self.encoders(plan)
+        self.reporter.plan(plan, self.dataset.train.rows, len(encoder.vectors), encoder.table_rows)
+
     def new_loop(self, plan: Plan, encoder: Encoder, rng: np.random.Generator) -> Loop:
         profile = self.dataset.train_profile
         offset = math.log(profile.click_weight / (profile.weight - profile.click_weight))
@@ -101,13 +105,12 @@ class Job:
         data, (encoder, whole) = self.dataset, self.encoders(plan)
         prepared = time.perf_counter()
         if members is None:
-            self.reporter.plan(plan, data.train.rows, len(whole.vectors), whole.table_rows)
+            self.announce(plan)
             members = self.train_members(plan)
         runs = [run for _, run in members]
         metrics = runs[0].best
         if data.valid and len(members) > 1:
-            predictors = [loop.learner.averaged for loop, _ in members]
-            metrics = evaluate(predictors, encoder, data.valid.windows(), self.threads)
+            metrics = evaluate(predictors(members), encoder, data.valid.windows(), self.threads)
         if data.held_out:
             self.reporter.say("Learning from the held-out rows too.")
             with seeded(plan.seed):
@@ -129,7 +132,7 @@ class Job:
             "history": runs[0].history,
         }
         states = [learner.optimizer_state() for learner in learners]
-        return Fitted(plan, whole, [learner.averaged for learner in learners], states, summary)
+        return Fitted(plan, whole, predictors(members), states, summary)
 
     def _take_in_held_out(self, loop: Loop, run: Run, encoder: Encoder) -> tuple[Loop, Run]:
         plan, rng, data = loop.plan, loop.rng, self.dataset
@@ -141,6 +144,10 @@ class Job:
         # Several passes over the held-out rows alone would overfit them, so start again.
         loop = self.new_loop(plan, encoder, rng)
         return loop, loop.run(data.everything, run.best_epoch)
+
+
+def predictors(members: list[tuple[Loop, Run]]) -> list[Predictor]:
+    return [loop.learner.averaged for loop, _ in members]
 
 
 def _next_member(plan: Plan, members: list[tuple[Loop, Run]]) -> Plan:

@@ -25,7 +25,7 @@ _MOST_SEARCH_ROWS = 300_000
 
 def make_plan(settings: Settings, dataset: Dataset, search: Callable[[int], Names]) -> Plan:
     """`search` finds up to so many combinations of columns."""
-    choices, own = _plain(dataset), network_type(settings.model).defaults
+    choices = _plain(dataset)
     if settings.preset != "plain":
         is_best, combinations = settings.preset == "best", settings.combinations
         if combinations is None:
@@ -33,7 +33,7 @@ def make_plan(settings: Settings, dataset: Dataset, search: Callable[[int], Name
         choices |= _auto(dataset, combinations, is_best)
         if settings.penalty is None and settings.unknown_prior is None:
             choices["penalty_step"] = 4.0
-    choices |= own
+    choices |= network_type(settings.model).defaults
     choices["patience"] = _PATIENCE_EPOCHS * (settings.validations or choices["validations"])
     unset = {name: value for name, value in choices.items() if getattr(settings, name) is None}
     return replace(settings, **unset)

@@ -13,7 +13,7 @@ from ctrkit.analysis.metrics import Metrics
 from ctrkit.errors import DivergedError, SettingsError
 from ctrkit.settings import Plan, Settings
 from ctrkit.training.evaluation import evaluate
-from ctrkit.training.job import Fitted, Job
+from ctrkit.training.job import Fitted, Job, predictors
 from ctrkit.training.loop import badness
 
 # Each searched setting is the preset's choice times one of these.
@@ -58,8 +58,7 @@ def tune(job: Job, settings: Settings, deadline: float, journal: Path | None) ->
         nonlocal best
         plan = _scaled(base, factors)
         members = job.train_members(plan, watch)
-        predictors = [loop.learner.averaged for loop, _ in members]
-        metrics = evaluate(predictors, job.encoders(plan)[0], valid.windows(), job.threads)
+        metrics = evaluate(predictors(members), job.encoders(plan)[0], valid.windows(), job.threads)
         job.reporter.tried({name: getattr(plan, name) for name in searched}, metrics)
         value = badness(metrics, base.stop_on)
         if best is None or value < best[0]:

@@ -14,7 +14,7 @@ import numpy as np
 from ctrkit.features.combination import Combination, KeyIndex
 from ctrkit.features.fields.base import Out, Training, even_offsets
 from ctrkit.features.rows import LABEL, TIME, Key, Rows
-from ctrkit.features.vocabulary import UNKNOWN_CODE, with_room
+from ctrkit.features.vocabulary import FIRST_CODE, UNKNOWN_CODE, with_room
 from ctrkit.jit import kernel, unsigned
 from ctrkit.threads import thread_map
 
@@ -47,7 +47,7 @@ class Past:
     def accumulate(self) -> None:
         keys = self.index.keys
         order = np.argsort(keys)
-        own = self.totals[len(self.index) - len(keys) : len(self.index)]
+        own = self.totals[FIRST_CODE : len(self.index)]
         before = own[order].cumsum(0) - own[order]
         codes = keys[order] // _PERIODS
         own[order] = (before - before[codes.searchsorted(codes)]) * (codes != UNKNOWN_CODE)[:, None]
