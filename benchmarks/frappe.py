@@ -9,7 +9,7 @@ from harness import HERE, header, row
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ctrkit
-from ctrkit.training.presets import has_bf16
+from ctrkit.training.devices import choose_device, has_bf16
 
 PUBLISHED = {
     "lr": 0.9356, "fm": 0.9671, "ffm": 0.9786, "fwfm": 0.9776, "afm": 0.9697, "nfm": 0.9804,
@@ -35,12 +35,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="with train.csv.gz, valid.csv.gz and test.csv.gz")
     parser.add_argument("models", nargs="*", default=sorted(f.stem for f in SETTINGS.iterdir()))
     parser.add_argument("--precision", default="fp32", choices=["fp32", "bf16"])
+    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     train, valid, test = (args.folder / f"{name}.csv.gz" for name in ("train", "valid", "test"))
-    emulated = args.precision == "bf16" and not has_bf16()
+    emulated = args.precision == "bf16" and not has_bf16(choose_device(args.device))
     header("Model", "Validation AUC", "Test AUC", "Published", "Difference", "Seconds")
     for name in args.models:
         settings = {"config": SETTINGS / f"{name}.toml", "precision": args.precision}
+        settings["device"] = args.device
         with Bf16ThroughFp32() if emulated else nullcontext():
             model = ctrkit.train(train, valid=valid, label="label", quiet=True, **settings)
         auc, published = model.evaluate(test)["auc"], PUBLISHED.get(name)

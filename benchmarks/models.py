@@ -30,6 +30,7 @@ SHARED = {
 }
 OURS_ALONE = {"fwfm": {}, "masknet": {}, "dlrm": {}, "finalmlp": {}, "fcn": {"embedding_dim": 10}}
 JOB = REFERENCE | {"label": "label", "preset": "plain", "min_count": 1, "early_stopping": False}
+JOB["device"] = "cpu"
 
 
 def main() -> None:

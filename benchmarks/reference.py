@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from harness import HERE, REFERENCE, ctrkit_train, header, row, run
 
-from ctrkit.training.presets import has_bf16
+from ctrkit.training.devices import has_bf16
 
 FIELDS = 39
 
@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("valid", type=Path)
     parser.add_argument("--large", type=Path, help="a training file with ten times the rows")
     args = parser.parse_args()
-    job = REFERENCE | {"preset": "plain", "min_count": 1}
+    job = REFERENCE | {"preset": "plain", "min_count": 1, "device": "cpu"}
     ctrkit_train(args.valid, args.valid, **job)  # compiles the kernels, once per installation
     peer = run(HERE / "peer_deepctr.py", args.train, args.valid)
 
@@ -62,7 +62,7 @@ def main() -> None:
 
     header("", "Training rows/s", "Matrix-product limit", "Whole process", "Peak memory", "AUC")
     report("DeepCTR-Torch", peer)
-    for precision in ["fp32", "bf16"] if has_bf16() else ["fp32"]:
+    for precision in ["fp32", "bf16"] if has_bf16(torch.device("cpu")) else ["fp32"]:
         ours = ctrkit_train(args.train, args.valid, **job, precision=precision)
         report(f"ctrkit, {precision}", ours, product_limit(precision))
     if args.large:

@@ -9,9 +9,23 @@ import pytest
 
 import ctrkit
 from ctrkit.cli.app import main
+from ctrkit.models.registry import MODELS
 
 QUICK = {"label": "click", "preset": "plain", "embedding_dim": 4, "hidden": 16, "epochs": 3}
-QUICK |= {"learning_rate": 0.01, "quiet": True}
+QUICK |= {"learning_rate": 0.01, "device": "cpu", "quiet": True}
+VARIANTS = {name: {"model": name} for name in MODELS} | {
+    "lr-ftrl": {"model": "lr", "first_order_optimizer": "ftrl", "ftrl_alpha": 0.5},
+    "fwfm-fields": {"model": "fwfm", "first_order": "fields"},
+    "dnn-prelu": {"model": "dnn", "activation": "prelu", "dropout": 0.1},
+    "deepfm-no-numbers": {"model": "deepfm", "numbers_in_pairs": False},
+    "dcnv2-low-rank": {"model": "dcnv2", "rank": 4, "structure": "stacked"},
+    "dcnv2-experts": {"model": "dcnv2", "experts": 2},
+    "ipnn-paper": {"model": "ipnn", "form": "paper"},
+    "opnn-paper": {"model": "opnn", "form": "paper"},
+    "autoint-alone": {"model": "autoint", "mlp": False},
+    "masknet-parallel": {"model": "masknet", "structure": "parallel"},
+    "finalmlp-heads": {"model": "finalmlp", "heads": 2},
+}
 
 
 def train(data, **settings):
@@ -33,6 +47,11 @@ def click_log(rows=2000, seed=0):
             "tags": rng.choice(["a|b", "b", "c|a|d", ""], rows),
         }
     )
+
+
+@pytest.fixture(params=VARIANTS)
+def variant(request):
+    return VARIANTS[request.param]
 
 
 @pytest.fixture(scope="session")

@@ -9,32 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import click_log, train
+from conftest import VARIANTS, click_log, train
 
 import ctrkit
 from ctrkit import SettingsError
 from ctrkit.models.registry import MODELS
 
 ROOT = Path(__file__).parent.parent
-VARIANTS = {name: {"model": name} for name in MODELS} | {
-    "lr-ftrl": {"model": "lr", "first_order_optimizer": "ftrl", "ftrl_alpha": 0.5},
-    "fwfm-fields": {"model": "fwfm", "first_order": "fields"},
-    "dnn-prelu": {"model": "dnn", "activation": "prelu", "dropout": 0.1},
-    "deepfm-no-numbers": {"model": "deepfm", "numbers_in_pairs": False},
-    "dcnv2-low-rank": {"model": "dcnv2", "rank": 4, "structure": "stacked"},
-    "dcnv2-experts": {"model": "dcnv2", "experts": 2},
-    "ipnn-paper": {"model": "ipnn", "form": "paper"},
-    "opnn-paper": {"model": "opnn", "form": "paper"},
-    "autoint-alone": {"model": "autoint", "mlp": False},
-    "masknet-parallel": {"model": "masknet", "structure": "parallel"},
-    "finalmlp-heads": {"model": "finalmlp", "heads": 2},
-}
 LOG, TEST = click_log(600), click_log(600, seed=1)
-
-
-@pytest.fixture(params=VARIANTS)
-def variant(request):
-    return VARIANTS[request.param]
 
 
 def planted(rows, seed):

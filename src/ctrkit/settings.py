@@ -88,9 +88,10 @@ class Settings:
     validations: int | None = _setting(None, "Validations in each epoch.", ge=1)
 
     seed: int = _setting(0, "Seed of every random choice.", ge=0, lt=2**63)
+    device: str | None = _setting(None, "cpu, cuda or cuda:N; a GPU if there is one.")
     threads: int | None = _setting(None, "Processor threads; all of them if unset.", ge=1)
     precision: Literal["fp32", "bf16"] | None = _setting(
-        None, "Of the hidden layers in training; bf16 if the processor has it."
+        None, "Of the hidden layers in training; bf16 if the device has it."
     )
     cache_dir: str | None = _setting(None, "Folder for the encoded copy of the data.")
 

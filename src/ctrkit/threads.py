@@ -1,7 +1,9 @@
 """Work spread over threads. Arrow, NumPy and the kernels all release the interpreter lock."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -24,3 +26,18 @@ def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterator[Item], threads: int
+) -> Generator[Result]:
+    """`map`, with so many results being made ahead of the caller."""
+    if not threads:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        submitted = (pool.submit(function, item) for item in items)
+        coming = deque(islice(submitted, threads))
+        while coming:
+            coming.extend(islice(submitted, 1))
+            yield coming.popleft().result()

@@ -1,5 +1,6 @@
 """The table that every field shares, and what a network may ask of it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,6 +41,9 @@ class Embedded(NamedTuple):
         """[B, F k]"""
         return self.vectors.flatten(1)
 
+    def gradients(self) -> "Embedded":
+        return Embedded(*(torch.zeros_like(p) if p.grad is None else p.grad for p in self))
+
 
 class Lookup(NamedTuple):
     bags: Bags
@@ -68,6 +72,9 @@ class Table:
         # Uniform numbers are several times quicker to draw than normal ones.
         torch.from_numpy(self.weights).uniform_(-deviation * 3**0.5, deviation * 3**0.5)
         self.weights[:, self.width - self.needs.linear :] = 0
+
+    def tiles(self, bags: Bags, rows: int) -> Iterator[Embedded]:
+        return (self.look_up(tile).embedded for _, tile in bags.split(rows))
 
     def look_up(self, bags: Bags) -> Lookup:
         needs, examples, k = self.needs, bags.examples, lanes(self.dim)

@@ -8,7 +8,7 @@ from numba import prange
 from ctrkit.jit import inline, parallel_kernel, signed, unsigned
 from ctrkit.simd import prefetch
 
-_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+BETA1, BETA2, _EPSILON = 0.9, 0.999, 1e-8
 # Moments that decay for long would become subnormal, which some processors handle very slowly.
 _NEGLIGIBLE = np.float32(1e-30)
 _AHEAD = 6
@@ -16,18 +16,21 @@ _DENSE_BLOCK = 4096
 
 
 class Step(NamedTuple):
-    """The rate and epsilon have Adam's bias correction folded in."""
+    """The rate and epsilon have Adam's bias correction folded in. On a GPU these are tensors."""
 
-    number: int
-    rate: np.float32
-    epsilon: np.float32
-    penalty: np.float32
+    number: Any
+    rate: Any
+    epsilon: Any
+    penalty: Any
 
     @classmethod
-    def at(cls, number: int, rate: float, penalty: float) -> "Step":
-        scale = (1 - _BETA2**number) ** 0.5
-        rate *= scale / (1 - _BETA1**number)
-        return cls(number, np.float32(rate), np.float32(_EPSILON * scale), np.float32(penalty))
+    def at(cls, number: Any, rate: Any, penalty: float) -> "Step":
+        scale = (1 - BETA2**number) ** 0.5
+        return cls(number, rate * scale / (1 - BETA1**number), _EPSILON * scale, penalty)
+
+    def in_fp32(self) -> "Step":
+        """Kernels would otherwise compute in double precision."""
+        return Step(self.number, *map(np.float32, self[1:]))
 
 
 class Ftrl(NamedTuple):
@@ -38,21 +41,24 @@ class Ftrl(NamedTuple):
     batch_size: float
 
 
-@inline
-def _ftrl(gradient: Any, weight: Any, z: Any, n: Any, step: Any, ftrl: Any) -> tuple[Any, Any, Any]:
-    """The new weight and its two accumulators."""
-    gradient *= ftrl.batch_size
-    root = np.sqrt(n + gradient**2)
-    z += gradient - (root - np.sqrt(n)) / ftrl.alpha * weight
+def ftrl_update(gradient: Any, weight: Any, z: Any, n: Any, step: Any, ftrl: Any) -> Any:
+    """The new weight and its two accumulators, of numbers or of tensors."""
+    gradient = gradient * ftrl.batch_size
+    root = (n + gradient**2) ** 0.5
+    z = z + gradient - (root - n**0.5) / ftrl.alpha * weight
+    shrunk = (z > ftrl.l1) * (z - ftrl.l1) + (z < -ftrl.l1) * (z + ftrl.l1)
     l2 = step.penalty * step.number * ftrl.batch_size
-    return -np.sign(z) * max(abs(z) - ftrl.l1, 0) / ((1 + root) / ftrl.alpha + l2), z, root**2
+    return -shrunk / ((1 + root) / ftrl.alpha + l2), z, root**2
+
+
+_ftrl = inline(ftrl_update)
 
 
 @inline
 def _adam(gradient: Any, mean: Any, square: Any, step: Any) -> tuple[Any, Any, Any]:
     """The change in a weight, and its two new moments."""
-    mean += np.float32(1 - _BETA1) * (gradient - mean)
-    square += np.float32(1 - _BETA2) * (gradient * gradient - square)
+    mean += np.float32(1 - BETA1) * (gradient - mean)
+    square += np.float32(1 - BETA2) * (gradient * gradient - square)
     mean = mean if abs(mean) > _NEGLIGIBLE else np.float32(0)
     square = max(square, _NEGLIGIBLE)
     return -step.rate * mean / (np.sqrt(square) + step.epsilon), mean, square

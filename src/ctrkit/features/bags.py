@@ -1,6 +1,7 @@
 """The one form in which any feature reaches the table."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,12 @@ class Bags(NamedTuple):
     def examples(self) -> int:
         return int(self.offsets.shape[1]) - 1
 
-    def split(self, most: int) -> Iterator[tuple[slice, "Bags"]]:
-        """Runs of at most `most` examples, all about equal, so that none is a noisy scrap."""
+    def bounds(self, most: int) -> np.ndarray:
+        """Of runs of at most `most` examples, all about equal, so that none is a noisy scrap."""
         count = -(-self.examples // most)
-        for run in range(count):
-            start, stop = self.examples * run // count, self.examples * (run + 1) // count
+        return self.examples * np.arange(count + 1) // max(count, 1)
+
+    def split(self, most: int) -> Iterator[tuple[slice, "Bags"]]:
+        for start, stop in pairwise(self.bounds(most).tolist()):
             offsets = np.ascontiguousarray(self.offsets[:, start : stop + 1])
             yield slice(start, stop), Bags(offsets, self.rows, self.weights)

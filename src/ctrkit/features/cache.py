@@ -5,9 +5,11 @@ chunk and is shuffled again, so a sorted log costs one write and no more memory 
 """
 
 import tempfile
+import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -52,7 +54,7 @@ class RowCache:
 
     def __init__(self, file: IO[bytes], rng: np.random.Generator) -> None:
         self.rows = self.checksum = 0
-        self._file, self._rng = file, rng
+        self._file, self._rng, self._reading = file, rng, threading.Lock()
         self._types: dict[Key, np.dtype | None] = {}  # None for a list
         self._chunks: list[_Chunk] = []
         self._cells = 0
@@ -100,6 +102,12 @@ class RowCache:
         least_rows: int = 1,
     ) -> Iterator[Rows]:
         """Every row once, in a new order if `rng` is given."""
+        return filter(len, (read() for read in self.readers(rng, where, least_rows)))
+
+    def readers(
+        self, rng: np.random.Generator | None, where: Cut | None, least_rows: int
+    ) -> Iterator[Callable[[], Rows]]:
+        """A function for each window, which any thread may call. A window may be empty."""
         self.flush()
         count = max(1, min(-(-self._cells // WINDOW_CELLS), self.rows // least_rows))
         turns = rng.integers(count, size=len(self._chunks)) if rng else range(len(self._chunks))
@@ -110,9 +118,8 @@ class RowCache:
                 slices.append(
                     (chunk, chunk.rows * piece // count, chunk.rows * (piece + 1) // count)
                 )
-            rows = self._gather([piece for piece in slices if piece[2] > piece[1]], rng, where)
-            if len(rows):
-                yield rows
+            filled = [piece for piece in slices if piece[2] > piece[1]]
+            yield partial(self._gather, filled, rng.spawn(1)[0] if rng else None, where)
 
     def _gather(
         self,
@@ -158,8 +165,9 @@ class RowCache:
         return start
 
     def _read(self, start: int, cells: np.ndarray) -> np.ndarray:
-        self._file.seek(start * _CELL_BYTES)
-        self._file.readinto(cells.data)  # type: ignore[attr-defined]
+        with self._reading:
+            self._file.seek(start * _CELL_BYTES)
+            self._file.readinto(cells.data)  # type: ignore[attr-defined]
         return cells
 
 

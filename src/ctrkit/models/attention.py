@@ -20,7 +20,12 @@ _LANES = lanes(_WIDTH)
 
 def self_attention(qkv: Tensor) -> Tensor:
     """softmax(Q K^T) V for each head: [3, H, t, F, B] to [H, t, F, B]."""
-    return _SelfAttention.apply(qkv.contiguous())
+    return _SelfAttention.apply(qkv.contiguous()) if qkv.is_cpu else batched_attention(qkv)
+
+
+def batched_attention(qkv: Tensor) -> Tensor:
+    q, k, v = qkv.permute(0, 4, 1, 3, 2)
+    return ((q @ k.mT).softmax(3) @ v).permute(1, 3, 2, 0)
 
 
 class _SelfAttention(torch.autograd.Function):

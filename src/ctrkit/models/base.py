@@ -67,6 +67,9 @@ class Network(nn.Module):
     defaults: Mapping[str, Any] = {}
     # A batch is run this many rows at a time, so that its activations stay in cache.
     tile_rows: int = 2048
+    # Whether a GPU may record one step and replay it. If so, a pass must run the same operations
+    # every time, and move nothing between the device and the host.
+    replayable: bool = True
 
     @property
     def mixes_rows(self) -> bool:

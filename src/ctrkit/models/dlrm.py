@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ctrkit.embedding.table import Embedded
 from ctrkit.models.base import Network, Spec
+from ctrkit.models.layers import Pick
 from ctrkit.models.pairs import Pairs
 from ctrkit.settings import Sizes
 
@@ -17,20 +18,19 @@ class DLRM(Network):
 
     def __init__(self, spec: Spec, *, bottom: Sizes = (64,)) -> None:
         super().__init__()
-        self.numbers = [field for field, number in enumerate(spec.is_number) if number]
-        self.categories = [field for field, number in enumerate(spec.is_number) if not number]
-        self.bottom = None
-        if self.numbers:
-            self.bottom = spec.mlp(len(self.numbers) * spec.dim, (*bottom, spec.dim))
-        vectors = len(self.categories) + bool(self.numbers)
-        self.pairs = Pairs(vectors) if self.categories else None
-        self.top = spec.mlp_logit(vectors * (vectors - 1) // 2 + spec.dim * bool(self.numbers))
+        numbers = [field for field, number in enumerate(spec.is_number) if number]
+        categories = [field for field, number in enumerate(spec.is_number) if not number]
+        self.numbers, self.categories = Pick(numbers), Pick(categories)
+        self.bottom = spec.mlp(len(numbers) * spec.dim, (*bottom, spec.dim)) if numbers else None
+        vectors = len(categories) + bool(numbers)
+        self.pairs = Pairs(vectors) if categories else None
+        self.top = spec.mlp_logit(vectors * (vectors - 1) // 2 + spec.dim * bool(numbers))
 
     def forward(self, batch: Embedded) -> Tensor:
         vectors, features = batch.vectors, []
         if self.bottom:
-            features.append(self.bottom(vectors[:, self.numbers].flatten(1)))
-            vectors = torch.cat([features[0][:, None], vectors[:, self.categories]], 1)
+            features.append(self.bottom(self.numbers(vectors).flatten(1)))
+            vectors = torch.cat([features[0][:, None], self.categories(vectors)], 1)
         if self.pairs:
             features.append(self.pairs.inner(vectors))
         return self.top(torch.cat(features, 1))

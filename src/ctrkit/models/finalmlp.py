@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from ctrkit.embedding.table import Embedded
 from ctrkit.errors import SettingsError
 from ctrkit.models.base import Network, Spec
-from ctrkit.models.layers import Head, affine
+from ctrkit.models.layers import Head, Pick, affine
 from ctrkit.settings import Count, Names, Sizes
 
 
@@ -38,13 +38,14 @@ class Gate(nn.Module):
 
     def __init__(self, spec: Spec, context: Names, width: int) -> None:
         super().__init__()
-        self.fields = spec.fields_of(context)
+        fields = spec.fields_of(context)
+        self.pick = Pick(fields) if fields else None
         self.constant = nn.Parameter(torch.zeros(1, spec.dim))
-        inputs = spec.dim * max(len(self.fields), 1)
+        inputs = spec.dim * max(len(fields), 1)
         self.network = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), affine(width, spec.width))
 
     def forward(self, vectors: Tensor) -> Tensor:
-        context = vectors[:, self.fields].flatten(1) if self.fields else self.constant
+        context = self.pick(vectors).flatten(1) if self.pick else self.constant
         return 2 * self.network(context).sigmoid()
 
 

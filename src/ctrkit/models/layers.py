@@ -57,7 +57,7 @@ class BatchNorm(nn.BatchNorm1d):
 
 
 class Dropout(nn.Module):
-    """Cuts each mask from a fixed random tape. Drawing one costs as much as a layer."""
+    """On a processor, where drawing a mask costs as much as a layer, cuts it from a fixed tape."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -66,6 +66,8 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.rate):
             return x
+        if not x.is_cpu:
+            return nn.functional.dropout(x, self.rate)
         length = 1 << (x.numel() + _LEAST_MASKS).bit_length()
         start = int(torch.randint(length - x.numel(), ()))
         return x * _tape(self.rate, length, x.dtype)[start : start + x.numel()].view(x.shape)
@@ -77,9 +79,31 @@ def _tape(rate: float, length: int, dtype: torch.dtype) -> Tensor:
     return (kept / (1 - rate)).to(dtype)
 
 
+class _Affine(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        # A GPU's fast bf16 products need rows that are a multiple of 16 bytes long.
+        if x.is_cpu or not (gap := -self.in_features % 8):
+            return super().forward(x)
+        x, weight = (nn.functional.pad(part, (0, gap)) for part in (x, self.weight))
+        return nn.functional.linear(x, weight, self.bias)
+
+
+class Pick(nn.Module):
+    """The vectors of some of the fields: [B, F, k] to [B, n, k]."""
+
+    fields: Tensor
+
+    def __init__(self, fields: Sequence[int]) -> None:
+        super().__init__()
+        self.register_buffer("fields", torch.tensor(fields, dtype=torch.long), persistent=False)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return vectors.index_select(1, self.fields)
+
+
 def affine(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
     """A linear layer whose bias starts at zero, which lets the table's small vectors be heard."""
-    layer = nn.Linear(inputs, outputs, bias=bias)
+    layer = _Affine(inputs, outputs, bias=bias)
     if bias:
         nn.init.zeros_(layer.bias)
     return layer

@@ -48,7 +48,8 @@ class Bilinear(nn.Module):
         columns = vectors.permute(1, 2, 0).contiguous()
         left, right = self.pairs.left, self.pairs.right
         if self.per_pair:
-            mapped, left = self.weight @ columns.index_select(0, left), torch.arange(len(left))
+            mapped = self.weight @ columns.index_select(0, left)
+            left = torch.arange(len(left), device=left.device)
         else:
             mapped = self.weight @ columns
         crossed = products(mapped.flatten(1)[None], columns.flatten(1)[None], left, right)

@@ -13,7 +13,14 @@ _STRIP = 256
 
 def products(x: Tensor, y: Tensor, left: Tensor, right: Tensor, *, summed: bool = False) -> Tensor:
     """x[:, left] * y[:, right]: [G, F, N] to [G, P, N], or to [1, P, N] if summed over G."""
+    if not x.is_cpu:
+        return gathered_products(x, y, left, right, summed)
     return _Products.apply(x.float().contiguous(), y.float().contiguous(), left, right, summed)
+
+
+def gathered_products(x: Tensor, y: Tensor, left: Tensor, right: Tensor, summed: bool) -> Tensor:
+    crossed = x.index_select(1, left) * y.index_select(1, right)
+    return crossed.sum(0, keepdim=True) if summed else crossed
 
 
 class _Products(torch.autograd.Function):

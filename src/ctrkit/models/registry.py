@@ -61,7 +61,9 @@ def register(name: str) -> Callable[[Module], Module]:
     def add(module: Module) -> Module:
         if name in _BUILT_IN:
             raise SettingsError(f"{name!r} is a built-in model; choose another name")
-        MODELS[name] = type(module.__name__, (module, Network), {"__doc__": module.__doc__})
+        # A replay would silently skip whatever Python the module runs, so it must ask for one.
+        own = {"__doc__": module.__doc__, "replayable": vars(module).get("replayable", False)}
+        MODELS[name] = type(module.__name__, (module, Network), own)
         return module
 
     return add

@@ -45,10 +45,11 @@ class CIN(nn.Module):
         for weight in inner:
             cube = weight.unflatten(1, (-1, fields))
             if x is columns:  # e_a * e_j is e_j * e_a, so half of the products will do
-                left, right = torch.triu_indices(fields, fields)
+                left, right = torch.triu_indices(fields, fields, device=x.device)
                 cube = cube + cube.transpose(1, 2).triu(1)
             else:
-                left, right = torch.ones(len(x), fields).nonzero().T.contiguous()
+                places = torch.arange(len(x) * fields, device=x.device)
+                left, right = places // fields, places % fields
             weight = cube.flatten(1).index_select(1, left * fields + right)
             x = weight @ products(x[None], columns[None], left, right)[0]
             maps = x.unflatten(1, (vectors.shape[2], -1)).permute(2, 0, 1).contiguous()

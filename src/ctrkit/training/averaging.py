@@ -3,8 +3,6 @@
 import copy
 import math
 
-import torch
-
 from ctrkit.training.predictor import Predictor
 
 # Each update passes over the whole table, so there are only a few within the average's span.
@@ -30,6 +28,6 @@ class Average:
         # Early on the span is short, so that the untrained weights are soon forgotten.
         share = 1 - math.exp(-self._pending / min(self._span_rows, self._seen / 4))
         self._pending = 0
-        for mean, live in zip(self.predictor.arrays(), self._live.arrays(), strict=True):
-            if mean.dtype.kind == "f":
-                torch.from_numpy(mean).lerp_(torch.from_numpy(live), share)
+        for mean, live in zip(self.predictor.tensors(), self._live.tensors(), strict=True):
+            if mean.is_floating_point():
+                mean.lerp_(live, share)

@@ -42,6 +42,6 @@ def compare(job: Job, each: Sequence[Settings]) -> list[dict[str, Any]]:
         scored = score(members, encoder, valid.windows(), job.threads)
         results.append(
             {"model": plan.model, **measure(*scored), "auc_interval": auc_interval(*scored)}
-            | {"seconds": seconds, "weights": sum(a.size for m in members for a in m.arrays())}
+            | {"seconds": seconds, "weights": sum(t.numel() for m in members for t in m.tensors())}
         )
     return sorted(results, key=lambda result: (-(result["auc"] or 0), result["logloss"]))

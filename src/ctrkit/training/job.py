@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import torch
 
 from ctrkit.errors import DataError, DivergedError, SettingsError
 from ctrkit.features.cache import scratch_file
@@ -18,11 +19,14 @@ from ctrkit.features.fitting import Recipe, fit_encoder, limited_to
 from ctrkit.models.registry import checked_options
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan, Settings
+from ctrkit.training.cpu_learner import CpuLearner
 from ctrkit.training.dataset import Dataset, Subset, prepare
+from ctrkit.training.device_learner import CudaLearner
+from ctrkit.training.devices import choose_device
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.learner import Learner
 from ctrkit.training.loop import Loop, Run, Watch, badness
-from ctrkit.training.predictor import Predictor
+from ctrkit.training.predictor import Predictor, table_bytes
 from ctrkit.training.presets import make_plan, search_combinations
 from ctrkit.training.runtime import seeded, using_threads
 
@@ -42,14 +46,22 @@ class Fitted:
 class Job:
     """Data that is prepared once, and on which any number of models can be trained."""
 
-    def __init__(self, dataset: Dataset, threads: int, reporter: Reporter, started: float) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        device: torch.device,
+        threads: int,
+        reporter: Reporter,
+        started: float,
+    ) -> None:
+        self.device = device
         self.dataset, self.threads, self.reporter = dataset, threads, reporter
         self._started = started
         self._search = cache(partial(search_combinations, dataset, threads))
         self._encoders: dict[Recipe, tuple[Encoder, Encoder]] = {}
 
     def plan(self, settings: Settings) -> Plan:
-        return make_plan(settings, self.dataset, self._search)
+        return make_plan(settings, self.dataset, self.device, self._search)
 
     def validation_rows(self) -> Subset:
         if self.dataset.valid is None:
@@ -79,7 +91,7 @@ class Job:
     def new_loop(self, plan: Plan, encoder: Encoder, rng: np.random.Generator) -> Loop:
         profile = self.dataset.train_profile
         offset = math.log(profile.click_weight / (profile.weight - profile.click_weight))
-        learner = Learner(Predictor.new(encoder, plan, offset), plan, profile.rows)
+        learner = new_learner(Predictor.new(encoder, plan, offset), plan, profile.rows, self.device)
         mean_weight = profile.weight / profile.rows
         return Loop(learner, encoder, plan, self.threads, mean_weight, rng, self.reporter)
 
@@ -87,7 +99,7 @@ class Job:
         """Train on the training rows alone."""
         data, (encoder, _) = self.dataset, self.encoders(plan)
         members: list[tuple[Loop, Run]] = []
-        with seeded(plan.seed), scratch_file(plan.cache_dir) as scratch:
+        with self._training(plan), scratch_file(plan.cache_dir) as scratch:
             checkpoint = scratch if plan.early_stopping else None
             for rng in np.random.default_rng([plan.seed, 1]).spawn(plan.members):
                 own = _next_member(plan, members)
@@ -113,14 +125,15 @@ class Job:
             metrics = evaluate(predictors(members), encoder, data.valid.windows(), self.threads)
         if data.held_out:
             self.reporter.say("Learning from the held-out rows too.")
-            with seeded(plan.seed):
+            with self._training(plan):
                 members = [self._take_in_held_out(*members.pop(0), whole) for _ in runs]
         learners = [loop.learner for loop, _ in members]
-        if not all(np.isfinite(a.sum()) for learner in learners for a in learner.averaged.arrays()):
+        if not all(t.sum().isfinite() for learner in learners for t in learner.averaged.tensors()):
             raise DivergedError
         whole, ended = whole.compact(), time.perf_counter()
         summary = {
             **(metrics or {}),
+            "device": str(self.device),
             "training_rows": data.everything.rows,
             "epochs": sum(run.best_epoch for run in runs) / len(runs),
             "rows_per_second": sum(run.rows for run in runs) / sum(run.seconds for run in runs),
@@ -132,7 +145,22 @@ class Job:
             "history": runs[0].history,
         }
         states = [learner.optimizer_state() for learner in learners]
-        return Fitted(plan, whole, predictors(members), states, summary)
+        on_cpu = [Predictor.from_state(m.state(), whole, plan) for m in predictors(members)]
+        return Fitted(plan, whole, on_cpu, states, summary)
+
+    @contextmanager
+    def _training(self, plan: Plan) -> Iterator[None]:
+        try:
+            with seeded(plan.seed, self.device):
+                yield
+        except torch.OutOfMemoryError:
+            encoder, _ = self.encoders(plan)
+            raise SettingsError(
+                f"{self.device} is out of memory. The table has {encoder.table_rows:,} rows and "
+                f"takes {table_bytes(encoder, plan) / 1e9:.3g} GB in training. Raise --min-count; "
+                "set --hash-buckets; lower --embedding-dim, --members or --batch-size; "
+                "or use --device cpu"
+            ) from None
 
     def _take_in_held_out(self, loop: Loop, run: Run, encoder: Encoder) -> tuple[Loop, Run]:
         plan, rng, data = loop.plan, loop.rng, self.dataset
@@ -144,6 +172,12 @@ class Job:
         # Several passes over the held-out rows alone would overfit them, so start again.
         loop = self.new_loop(plan, encoder, rng)
         return loop, loop.run(data.everything, run.best_epoch)
+
+
+def new_learner(predictor: Predictor, plan: Plan, rows: int, device: torch.device) -> Learner:
+    if device.type == "cuda":
+        return CudaLearner(predictor, plan, rows, device)
+    return CpuLearner(predictor, plan, rows)
 
 
 def predictors(members: list[tuple[Loop, Run]]) -> list[Predictor]:
@@ -174,6 +208,10 @@ def open_job(data: Any, valid: Any, settings: Settings, reporter: Reporter) -> I
     started = time.perf_counter()
     if settings.label is None:
         raise SettingsError("name the column to predict with --label")
+    device = choose_device(settings.device)
     with ExitStack() as cleanup:
         threads = cleanup.enter_context(using_threads(settings.threads))
-        yield Job(prepare(data, valid, settings, cleanup, reporter), threads, reporter, started)
+        if device.type == "cuda":
+            cleanup.enter_context(torch.cuda.device(device))
+        dataset = prepare(data, valid, settings, cleanup, reporter)
+        yield Job(dataset, device, threads, reporter, started)

@@ -1,50 +1,50 @@
-"""One gradient step, and the state that steps build up."""
+"""The state that gradient steps build up, on any device."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from ctrkit.embedding import updates
-from ctrkit.embedding.optimizer import TableOptimizer, Touched
 from ctrkit.embedding.table import Embedded
+from ctrkit.embedding.updates import Ftrl
 from ctrkit.features.bags import Bags
 from ctrkit.settings import Plan
 from ctrkit.training.averaging import Average
 from ctrkit.training.predictor import Predictor
 
 
-class Learner:
+class Learner(ABC):
+    window_batches = 4  # the least that are shuffled together
+    reads_ahead = False  # whether the processor is free to prepare batches during a step
+    _sparse: Any
+
     def __init__(self, predictor: Predictor, plan: Plan, epoch_rows: int) -> None:
         self.predictor, self._plan = predictor, plan
         self._average = Average(predictor, plan.averaging * epoch_rows)
-        ftrl = None
+        self._ftrl = None
         if plan.first_order_optimizer == "ftrl":
-            ftrl = updates.Ftrl(plan.ftrl_alpha, plan.l1, float(plan.batch_size))
-        self._sparse = TableOptimizer(predictor.table, ftrl)
-        self._dense, self._dense_gradients = _flatten(predictor.network)
-        self._dense_moments = np.zeros((2, len(self._dense)), np.float32)
-        self._steps = np.zeros(1, np.int64)
-        network = predictor.network
-        self._tile_rows = plan.batch_size if network.mixes_rows else network.tile_rows
+            self._ftrl = Ftrl(plan.ftrl_alpha, plan.l1, float(plan.batch_size))
+        self._dense, self._dense_gradients = _flatten(predictor.network, predictor.device)
+        self._dense_moments = self._dense.new_zeros(2, len(self._dense))
+        self._steps = self._dense.new_zeros(1, dtype=torch.int32)
 
-    def step(self, bags: Bags, labels: np.ndarray, weights: np.ndarray, rate: float) -> float:
-        """Descend the weighted sum of the examples' losses, and return that sum."""
-        network = self.predictor.network
-        if not network.training:
-            network.train()
-        touched = self._sparse.touch(bags)
-        loss = sum(
-            self._backward(touched, tile, labels[span], weights[span])
-            for span, tile in bags.split(self._tile_rows)
-        )
-        self._steps += 1
-        step = updates.Step.at(int(self._steps[0]), rate, self._plan.penalty)
-        self._sparse.update(touched, step)
-        updates.update_dense(self._dense, self._dense_moments, self._dense_gradients, step)
-        self._average.advance(bags.examples)
-        return loss
+    @abstractmethod
+    def batches(self, bags: Bags, labels: np.ndarray, weights: np.ndarray) -> Sequence[Any]:
+        """Cut encoded rows into what `step` takes."""
+
+    @abstractmethod
+    def _descend(self, batch: Any, rate: float) -> int: ...
+
+    def step(self, batch: Any, rate: float) -> int:
+        """Descend the mean of the examples' weighted losses, and return their count."""
+        if not self.predictor.network.training:
+            self.predictor.network.train()
+        examples = self._descend(batch, rate)
+        self._average.advance(examples)
+        return examples
 
     @property
     def averaged(self) -> Predictor:
@@ -56,39 +56,35 @@ class Learner:
         self._average.catch_up()
 
     def resume_from_average(self) -> None:
-        for live, mean in zip(self.predictor.arrays(), self.averaged.arrays(), strict=True):
-            np.copyto(live, mean)
+        for live, mean in zip(self.predictor.tensors(), self.averaged.tensors(), strict=True):
+            live.copy_(mean)
 
-    def _backward(
-        self, touched: Touched, bags: Bags, labels: np.ndarray, weights: np.ndarray
-    ) -> float:
-        lookup = self.predictor.table.look_up(bags)
-        batch = Embedded(*(part.requires_grad_() for part in lookup.embedded))
-        with torch.autocast("cpu", torch.bfloat16, enabled=self._plan.precision == "bf16"):
-            targets = torch.from_numpy(labels), torch.from_numpy(weights)
-            loss = self.predictor.network.loss(batch, self.predictor.offset, *targets)
-        loss.backward()
-        gradients = (torch.zeros_like(part) if part.grad is None else part.grad for part in batch)
-        self._sparse.add_gradients(touched, lookup, Embedded(*gradients))
-        return loss.item()
-
-    def optimizer_state(self) -> dict[str, Any]:
-        return {
+    def optimizer_state(self) -> dict[str, np.ndarray]:
+        state = {
             "steps": self._steps,
             "table_moments": self._sparse.moments,
             "table_last_steps": self._sparse.last_steps,
             "network_moments": self._dense_moments,
         }
+        return {name: torch.as_tensor(value).numpy(force=True) for name, value in state.items()}
+
+    def _backward(self, batch: Embedded, labels: Tensor, weights: Tensor) -> Tensor:
+        is_bf16 = self._plan.precision == "bf16"
+        with torch.autocast(labels.device.type, torch.bfloat16, enabled=is_bf16):
+            loss = self.predictor.network.loss(batch, self.predictor.offset, labels, weights)
+        loss.backward()
+        return loss.detach()
 
 
-def _flatten(network: nn.Module) -> tuple[np.ndarray, np.ndarray]:
+def _flatten(network: nn.Module, device: torch.device) -> tuple[Tensor, Tensor]:
     """Move the weights into one array and their gradients into another, for one-call updates."""
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    sizes = [parameter.numel() for parameter in parameters]
-    weights, gradients = torch.zeros(2, sum(sizes), dtype=torch.float32)
-    for parameter, weight, gradient in zip(
+    # A GPU's fast matrix products need operands that start at a multiple of 16 bytes.
+    sizes = [parameter.numel() + -parameter.numel() % 4 for parameter in parameters]
+    weights, gradients = torch.zeros(2, sum(sizes), dtype=torch.float32, device=device)
+    for parameter, *rooms in zip(
         parameters, weights.split(sizes), gradients.split(sizes), strict=True
     ):
-        parameter.data = weight.view(parameter.shape).copy_(parameter.data)
-        parameter.grad = gradient.view(parameter.shape)
-    return weights.numpy(), gradients.numpy()
+        weight, gradient = (room[: parameter.numel()].view(parameter.shape) for room in rooms)
+        parameter.data, parameter.grad = weight.copy_(parameter.data), gradient
+    return weights, gradients

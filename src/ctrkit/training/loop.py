@@ -1,27 +1,28 @@
 """The training loop: a falling rate, validation within an epoch, and early stopping."""
 
-import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import count
 from typing import IO, Any
 
 import numpy as np
 
 from ctrkit.analysis.metrics import Metrics
-from ctrkit.errors import DivergedError
-from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fields.base import Training
-from ctrkit.features.rows import LABEL
+from ctrkit.features.rows import LABEL, Rows
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan
+from ctrkit.threads import map_ahead
 from ctrkit.training.dataset import Subset
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.learner import Learner
 
 # Called after each step with the count of validations, and after one also with its metrics.
 Watch = Callable[[int, Metrics | None], None]
+_MOST_FEEDERS = 12
 
 
 @dataclass
@@ -79,16 +80,13 @@ class Loop:
     def _steps(self, train: Subset, epochs: float, run: Run) -> Iterator[bool]:
         """Take each step, and say whether a validation is due after it."""
         plan, total, checks = self.plan, round(epochs * train.rows), 0
-        batches = self._batches(train)
-        with self.reporter.training(total) as advance:
+        with self.reporter.training(total) as advance, closing(self._batches(train)) as batches:
             while run.rows < total:
                 started = time.perf_counter()
-                bags, labels, weights = next(batches)
                 rate = plan.learning_rate * _falling(run.rows / train.rows / plan.epochs)
-                if not math.isfinite(self.learner.step(bags, labels, weights, rate)):
-                    raise DivergedError
-                run.rows += len(labels)
-                advance(len(labels))
+                examples = self.learner.step(next(batches), rate)
+                run.rows += examples
+                advance(examples)
                 checks, before = run.rows * plan.validations // train.rows, checks
                 if is_due := checks > before or run.rows >= total:
                     self.learner.settle()
@@ -98,16 +96,28 @@ class Loop:
     def _is_better(self, new: Metrics, best: Metrics) -> bool:
         return badness(new, self.plan.stop_on) < badness(best, self.plan.stop_on)
 
-    def _batches(self, train: Subset) -> Iterator[tuple[Bags, np.ndarray, np.ndarray]]:
-        size = self.plan.batch_size
-        while True:
-            for rows in train.windows(self.rng, least_rows=4 * size):
-                training = Training(True, int(self.rng.integers(2**62)), self.plan.unknown_prior)
-                bags = self.encoder.encode(rows, training, self.threads)
-                labels = rows[LABEL]
-                weights = rows.weights / np.float32(self.mean_weight)
-                for span, batch in bags.split(size):
-                    yield batch, labels[span], weights[span] / batch.examples
+    def _batches(self, train: Subset) -> Generator[Any]:
+        learner, least_rows = self.learner, self.learner.window_batches * self.plan.batch_size
+        # One thread is left to drive the device.
+        feeders = min(max(self.threads - 1, 1), _MOST_FEEDERS) if learner.reads_ahead else 0
+
+        def prepared(task: tuple[Callable[[], Rows], int]) -> Sequence[Any]:
+            read, seed = task
+            if not len(rows := read()):
+                return ()
+            training = Training(True, seed, self.plan.unknown_prior)
+            bags = self.encoder.encode(rows, training, 1 if feeders else self.threads)
+            return learner.batches(bags, rows[LABEL], rows.weights / np.float32(self.mean_weight))
+
+        rng = self.rng.spawn(1)[0]  # reading ahead must not change what a later run draws
+        tasks = (
+            (read, int(rng.integers(2**62)))
+            for _ in count()
+            for read in train.cache.readers(rng, where=train.where, least_rows=least_rows)
+        )
+        with closing(map_ahead(prepared, tasks, feeders)) as windows:
+            for batches in windows:
+                yield from batches
 
     def _validate(self, valid: Subset) -> Metrics:
         return evaluate([self.learner.averaged], self.encoder, valid.windows(), self.threads)
@@ -127,11 +137,13 @@ def badness(metrics: Metrics, stop_on: str) -> float:
 def _save(learner: Learner, file: IO[bytes]) -> None:
     """To disk, since a second copy of the table might not fit in memory."""
     file.seek(0)
-    for array in learner.averaged.arrays():
-        file.write(array.reshape(-1).data)
+    for tensor in learner.averaged.tensors():
+        file.write(tensor.reshape(-1).numpy(force=True).data)
 
 
 def _restore(learner: Learner, file: IO[bytes]) -> None:
     file.seek(0)
-    for array in learner.averaged.arrays():
-        file.readinto(array.reshape(-1).data)  # type: ignore[attr-defined]
+    for tensor in learner.averaged.tensors():
+        host = tensor.cpu()
+        file.readinto(host.view(-1).numpy().data)  # type: ignore[attr-defined]
+        tensor.copy_(host)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ctrkit.embedding.device.table import DeviceTable
 from ctrkit.embedding.table import Table
 from ctrkit.errors import SettingsError
 from ctrkit.features.bags import Bags
@@ -18,7 +19,7 @@ from ctrkit.settings import Plan
 
 @dataclass
 class Predictor:
-    table: Table
+    table: Table | DeviceTable
     network: Network
     offset: float  # the logit of the training click rate, so that a new network starts calibrated
 
@@ -28,21 +29,28 @@ class Predictor:
         table.initialise(encoder.table_rows, plan.initial_deviation)
         return cls(table, network, offset)
 
+    @property
+    def device(self) -> torch.device:
+        return torch.as_tensor(self.table.weights).device
+
+    def to(self, device: torch.device) -> "Predictor":
+        assert isinstance(self.table, Table)
+        return Predictor(DeviceTable(self.table, device), self.network.to(device), self.offset)
+
     def logits(self, bags: Bags) -> torch.Tensor:
         self.network.eval()
-        logits = torch.empty(bags.examples, dtype=torch.float64)
         with torch.no_grad():
-            for span, tile in bags.split(self.network.tile_rows):
-                logits[span] = self.network(self.table.look_up(tile).embedded)
-        return logits.add_(self.offset)
+            tiles = [self.network(tile) for tile in self.table.tiles(bags, self.network.tile_rows)]
+        return torch.cat(tiles or [torch.empty(0)]).to("cpu", torch.float64).add_(self.offset)
+
+    def tensors(self) -> list[torch.Tensor]:
+        """Views of the live weights, not copies."""
+        return [torch.as_tensor(self.table.weights), *self.network.state_dict().values()]
 
     def state(self) -> dict[str, Any]:
-        """Views of the live weights, not copies."""
-        network = {name: value.numpy() for name, value in self.network.state_dict().items()}
-        return {"table": self.table.weights, "network": network, "offset": self.offset}
-
-    def arrays(self) -> list[np.ndarray]:
-        return [self.table.weights, *self.state()["network"].values()]
+        table, *network = (tensor.numpy(force=True) for tensor in self.tensors())
+        named = dict(zip(self.network.state_dict(), network, strict=True))
+        return {"table": table, "network": named, "offset": self.offset}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], encoder: Encoder, plan: Plan) -> "Predictor":
@@ -59,6 +67,12 @@ class Predictor:
 def probabilities(members: Sequence[Predictor], bags: Bags) -> np.ndarray:
     """Of the members' mean logit."""
     return torch.stack([member.logits(bags) for member in members]).mean(0).sigmoid_().numpy()
+
+
+def table_bytes(encoder: Encoder, plan: Plan) -> int:
+    """In training: each member's weights, their two moments, and their average."""
+    copies = plan.members * (3 + bool(plan.averaging))
+    return 4 * copies * encoder.table_rows * _build(encoder, plan)[0].width
 
 
 def _build(encoder: Encoder, plan: Plan) -> tuple[Table, Network]:

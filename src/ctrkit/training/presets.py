@@ -15,6 +15,7 @@ from ctrkit.features.search import MOST_PARTS, find_combinations
 from ctrkit.models.registry import network_type
 from ctrkit.settings import Names, Plan, Settings
 from ctrkit.training.dataset import Dataset
+from ctrkit.training.devices import has_bf16
 
 _PATIENCE_EPOCHS = 2
 # Rows times columns times passes that `auto` spends, unless one pass is more.
@@ -23,9 +24,12 @@ _SEARCH_WORK = 60_000_000  # rows times candidates
 _MOST_SEARCH_ROWS = 300_000
 
 
-def make_plan(settings: Settings, dataset: Dataset, search: Callable[[int], Names]) -> Plan:
+def make_plan(
+    settings: Settings, dataset: Dataset, device: torch.device, search: Callable[[int], Names]
+) -> Plan:
     """`search` finds up to so many combinations of columns."""
     choices = _plain(dataset)
+    choices["precision"] = "bf16" if has_bf16(device) else "fp32"
     if settings.preset != "plain":
         is_best, combinations = settings.preset == "best", settings.combinations
         if combinations is None:
@@ -37,11 +41,6 @@ def make_plan(settings: Settings, dataset: Dataset, search: Callable[[int], Name
     choices["patience"] = _PATIENCE_EPOCHS * (settings.validations or choices["validations"])
     unset = {name: value for name, value in choices.items() if getattr(settings, name) is None}
     return replace(settings, **unset)
-
-
-def has_bf16() -> bool:
-    """Elsewhere bf16 is emulated, and many times slower than fp32."""
-    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _plain(dataset: Dataset) -> dict[str, Any]:
@@ -66,7 +65,6 @@ def _plain(dataset: Dataset) -> dict[str, Any]:
         "penalty_step": 1.0,
         # Validating a row costs about a third of training on one.
         "validations": _clamp(rows // (5 * validation_rows), 2, 8),
-        "precision": "bf16" if has_bf16() else "fp32",
     }
 
 

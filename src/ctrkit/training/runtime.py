@@ -27,7 +27,10 @@ def using_threads(threads: int | None) -> Iterator[int]:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield

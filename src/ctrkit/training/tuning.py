@@ -108,7 +108,7 @@ def _scaled(base: Plan, factors: dict[str, float]) -> Plan:
 
 def _fingerprint(job: Job, base: Plan) -> str:
     """Trials are comparable only on the same data and settings."""
-    fixed = replace(base, threads=None, cache_dir=None).flat()
+    fixed = replace(base, device=None, threads=None, cache_dir=None).flat()
     checksums = [rows.cache.checksum for rows in (job.dataset.everything, job.validation_rows())]
     return sha256(json.dumps([fixed, checksums]).encode()).hexdigest()
 

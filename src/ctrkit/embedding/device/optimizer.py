@@ -1,0 +1,54 @@
+"""The updates of `embedding.updates`, in PyTorch operations."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from ctrkit.embedding.device.packing import DeviceBags
+from ctrkit.embedding.device.table import DeviceTable
+from ctrkit.embedding.table import Embedded
+from ctrkit.embedding.updates import BETA1, BETA2, Ftrl, Step, ftrl_update
+
+
+class DeviceOptimizer:
+    def __init__(self, table: DeviceTable, ftrl: Ftrl | None = None) -> None:
+        self.table, self._ftrl = table, ftrl
+        rows, width = table.weights.shape
+        self.moments = table.weights.new_zeros(rows, 2, width)
+        self.last_steps = table.weights.new_zeros(rows, dtype=torch.int32)
+        # Some entry of the batch that names the row. All its gradients are summed there.
+        self.entry_of_row = torch.zeros_like(self.last_steps)
+
+    @contextmanager
+    def stepping(self, bags: DeviceBags, step: Step) -> Iterator[Embedded]:
+        """Look the bags up. Once the caller has run a backward pass, update their rows."""
+        rows = bags.rows.long()
+        found = self.table.weights.index_select(0, rows).requires_grad_()
+        yield self.table.pool(found, bags)
+        # Finding the distinct rows would wait for the device, so repeats all do the same work.
+        self.entry_of_row[rows] = torch.arange(len(rows), dtype=torch.int32, device=rows.device)
+        entries, weights = self.entry_of_row[rows], found.detach()
+        gradients = torch.zeros_like(weights)
+        if found.grad is not None:
+            gradients = gradients.index_add_(0, entries, found.grad).index_select(0, entries)
+        moments = self.moments.index_select(0, rows)
+        if self._ftrl:
+            z, n = moments[:, :, -1].T
+            first_order = ftrl_update(gradients[:, -1], weights[:, -1], z, n, step, self._ftrl)
+        penalties = step.penalty * (step.number - self.last_steps[rows])
+        gradients.addcmul_(penalties[:, None], weights)
+        adam(weights, moments.transpose(0, 1), gradients, step)
+        if self._ftrl:
+            weights[:, -1], moments[:, 0, -1], moments[:, 1, -1] = first_order
+        self.table.weights.index_copy_(0, rows, weights)
+        self.moments.index_copy_(0, rows, moments)
+        self.last_steps.index_copy_(0, rows, step.number.expand(len(rows)))
+
+
+def adam(weights: Tensor, moments: Tensor, gradients: Tensor, step: Step) -> None:
+    mean, square = moments
+    mean.lerp_(gradients, 1 - BETA1)
+    square.lerp_(gradients.square(), 1 - BETA2)
+    weights.addcdiv_(mean * step.rate, square.sqrt().add_(step.epsilon), value=-1)

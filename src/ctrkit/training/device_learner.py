@@ -1,0 +1,106 @@
+"""A gradient step in PyTorch operations, which a GPU records once and then replays."""
+
+import numpy as np
+import torch
+
+from ctrkit.embedding.device.optimizer import DeviceOptimizer, adam
+from ctrkit.embedding.device.packing import Packed, Shape, pack
+from ctrkit.embedding.device.table import DeviceTable
+from ctrkit.embedding.updates import Step
+from ctrkit.errors import DivergedError
+from ctrkit.features.bags import Bags
+from ctrkit.settings import Plan
+from ctrkit.training.devices import has_triton
+from ctrkit.training.learner import Learner
+from ctrkit.training.predictor import Predictor
+
+
+class DeviceLearner(Learner):
+    """Also runs on a processor, where the tests hold it against the kernels."""
+
+    window_batches = 16
+    reads_ahead = True
+
+    def __init__(
+        self, predictor: Predictor, plan: Plan, epoch_rows: int, device: torch.device
+    ) -> None:
+        moved = predictor.to(device)
+        super().__init__(moved, plan, epoch_rows)
+        assert isinstance(moved.table, DeviceTable)
+        self._sparse = self._optimizer(moved.table)
+        self._rate, self._loss = self._dense.new_zeros(2, 1)
+
+    def batches(self, bags: Bags, labels: np.ndarray, weights: np.ndarray) -> list[Packed]:
+        counts = np.diff(bags.bounds(self._plan.batch_size))
+        targets = np.stack([labels, weights / counts.astype(np.float32).repeat(counts)])
+        return pack(bags, targets, self._plan.batch_size, self._dense.device)
+
+    def settle(self) -> None:
+        """The only place that waits for the device."""
+        super().settle()
+        if not self._loss.isfinite():
+            raise DivergedError
+
+    def _optimizer(self, table: DeviceTable) -> DeviceOptimizer:
+        return DeviceOptimizer(table, self._ftrl)
+
+    def _descend(self, batch: Packed, rate: float) -> int:
+        self._rate.fill_(rate)
+        self._run(batch)
+        return batch.examples
+
+    def _run(self, batch: Packed) -> None:
+        bags, targets = batch.unpack()
+        step = Step.at(self._steps.add_(1), self._rate, self._plan.penalty)
+        with self._sparse.stepping(bags, step) as embedded:
+            self._loss += self._backward(embedded, *targets)
+        adam(self._dense, self._dense_moments, self._dense_gradients, step)
+        self._dense_gradients.zero_()
+
+
+class CudaLearner(DeviceLearner):
+    def __init__(
+        self, predictor: Predictor, plan: Plan, epoch_rows: int, device: torch.device
+    ) -> None:
+        super().__init__(predictor, plan, epoch_rows, device)
+        self._stream = torch.cuda.current_stream()
+        self._uploading, self._recording = torch.cuda.Stream(), torch.cuda.Stream()
+        self._pool = torch.cuda.graph_pool_handle()
+        self._seen: set[Shape] = set()
+        self._graphs: dict[Shape, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
+
+    def batches(self, bags: Bags, labels: np.ndarray, weights: np.ndarray) -> list[Packed]:
+        with self._uploading:
+            batches = super().batches(bags, labels, weights)
+        batches[0].record.record_stream(self._stream)  # they all share this memory
+        self._uploading.record_event(uploaded := torch.cuda.Event(blocking=True))
+        uploaded.synchronize()
+        return batches
+
+    def _optimizer(self, table: DeviceTable) -> DeviceOptimizer:
+        if self._ftrl or table.needs.field_aware or not has_triton():
+            return super()._optimizer(table)
+        from ctrkit.embedding.device.fused import FusedOptimizer
+
+        return FusedOptimizer(table)
+
+    def _run(self, batch: Packed) -> None:
+        if batch.shape not in self._seen or not self.predictor.network.replayable:
+            self._seen.add(batch.shape)  # a first run loads and compiles what a recording needs
+            return super()._run(batch)
+        if batch.shape not in self._graphs:
+            self._record(batch._replace(record=torch.empty_like(batch.record)))
+        graph, record = self._graphs[batch.shape]
+        record.copy_(batch.record)
+        graph.replay()
+
+    def _record(self, blank: Packed) -> None:
+        graph = torch.cuda.CUDAGraph()
+        with self._recording:
+            # Other threads go on uploading meanwhile.
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            try:
+                super()._run(blank)
+            finally:
+                graph.capture_end()
+        self._graphs[blank.shape] = graph, blank.record
