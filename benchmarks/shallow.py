@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="*", default=SIZES)
     args = parser.parse_args()
     job = {"preset": "plain", "min_count": 1, "batch_size": REFERENCE["batch_size"]}
-    job |= {"validations": 1, "patience": EPOCHS}
+    job |= {"validations": 1, "patience": EPOCHS, "device": "cpu"}
     header("Model", "Rows/s", "xLearn", "Ratio", "File to model, 1 and 10 epochs", "xLearn")
     with tempfile.TemporaryDirectory() as folder:
         converted = Path(folder, "train.txt")

@@ -53,3 +53,15 @@ def scramble(value: Any) -> Any:
     bits = (bits ^ (bits >> unsigned(30))) * unsigned(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> unsigned(27))) * unsigned(0x94D049BB133111EB)
     return bits ^ (bits >> unsigned(31))
+
+
+@inline
+def fill_uniform(out: Any, seed: int) -> None:
+    """Floats in [0, 1), by MurmurHash3's finaliser, whose 32-bit products vectorise."""
+    word = np.uint32
+    first = word(scramble(seed))
+    for at in range(unsigned(len(out))):
+        bits = word(first + word(at))
+        bits = word(word(bits ^ word(bits >> word(16))) * word(0x85EBCA6B))
+        bits = word(word(bits ^ word(bits >> word(13))) * word(0xC2B2AE35))
+        out[at] = np.float32(np.int32(bits >> word(8))) * np.float32(2**-24)

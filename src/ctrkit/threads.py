@@ -32,12 +32,17 @@ def map_ahead(
     function: Callable[[Item], Result], items: Iterator[Item], threads: int
 ) -> Generator[Result]:
     """`map`, with so many results being made ahead of the caller."""
-    if not threads:
-        yield from map(function, items)
-        return
     with ThreadPoolExecutor(threads) as pool:
         submitted = (pool.submit(function, item) for item in items)
         coming = deque(islice(submitted, threads))
         while coming:
             coming.extend(islice(submitted, 1))
             yield coming.popleft().result()
+
+
+def map_in_rounds(
+    function: Callable[[Item], Result], items: Iterator[Item], threads: int
+) -> Generator[Result]:
+    """`map`, making so many results at a time while the caller waits."""
+    while group := list(islice(items, threads)):
+        yield from thread_map(function, group, threads)

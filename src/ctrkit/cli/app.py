@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 import time
 from pathlib import Path
@@ -209,6 +211,9 @@ def _fit_and_save(
 
 
 def main() -> None:
+    # Searching torch's objects for cycles, as they load and again at exit, would take a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="ctrkit")
     except (CtrkitError, OSError, MemoryError) as error:

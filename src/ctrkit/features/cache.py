@@ -17,6 +17,7 @@ import numpy as np
 from ctrkit.errors import SettingsError
 from ctrkit.features.rows import Key, Rows, Values, list_array, list_parts
 from ctrkit.jit import kernel, unsigned
+from ctrkit.memory import recycled
 from ctrkit.simd import prefetch
 
 WINDOW_CELLS = 1 << 21
@@ -130,7 +131,7 @@ class RowCache:
         spans = [2 if kind is None else 1 for kind in self._types.values()]
         places = dict(zip(self._types, np.cumsum(spans) - spans, strict=True))
         width = sum(spans)
-        matrix = np.empty((sum(stop - start for _, start, stop in slices), width), np.int32)
+        matrix = recycled((sum(stop - start for _, start, stop in slices), width), np.int32)
         items: dict[Key, list[np.ndarray]] = {key: [] for key in self._chunks[0].item_starts}
         filled = 0
         for chunk, start, stop in slices:
@@ -145,7 +146,7 @@ class RowCache:
             order = np.flatnonzero(where.keeps(matrix[:, places[where.key]].view(np.float32)))
         if rng:
             rng.shuffle(order)
-        cells = np.empty((width, len(order)), np.int32)
+        cells = recycled((width, len(order)), np.int32)
         _transpose_rows(matrix, order, cells)
         columns: dict[Key, Values] = {}
         for key, kind in self._types.items():

@@ -16,6 +16,7 @@ from ctrkit.features.parser import Coders, Parser
 from ctrkit.features.rows import Key, Rows
 from ctrkit.features.schema import Schema
 from ctrkit.features.vocabulary import FIRST_CODE, Hashing, Vocabulary
+from ctrkit.memory import recycled
 from ctrkit.threads import thread_map
 
 _FIELD_TYPES: dict[str, Any] = {
@@ -55,8 +56,8 @@ class Encoder:
 
     def encode(self, rows: Rows, training: Training = _NOT_TRAINING, threads: int = 1) -> Bags:
         starts = np.cumsum([0, *(field.entries(rows) for field in self.fields)])
-        offsets = np.empty((len(self.fields), len(rows) + 1), np.int32)
-        bags = Bags(offsets, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32))
+        offsets = recycled((len(self.fields), len(rows) + 1), np.int32)
+        bags = Bags(offsets, recycled((starts[-1],), np.int32), recycled((starts[-1],), np.float32))
 
         def encode_field(index: int) -> None:
             start, stop = int(starts[index]), int(starts[index + 1])

@@ -33,7 +33,7 @@ class FiBiNET(Network):
         self.plain, self.reweighted = Bilinear(spec, bilinear), Bilinear(spec, bilinear)
         width = 2 * self.plain.pairs.count * spec.dim
         self.deep = spec.mlp_logit(width)
-        self.tile_rows = tile_rows_for(width // 2)
+        self.tile_rows = tile_rows_for(width // 3)
 
     def forward(self, batch: Embedded) -> Tensor:
         importance = self.excite(batch.vectors.mean(2))[:, :, None]

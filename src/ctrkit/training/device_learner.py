@@ -19,6 +19,7 @@ class DeviceLearner(Learner):
     """Also runs on a processor, where the tests hold it against the kernels."""
 
     window_batches = 16
+    most_feeders = 12
     reads_ahead = True
 
     def __init__(

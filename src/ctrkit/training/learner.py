@@ -18,6 +18,7 @@ from ctrkit.training.predictor import Predictor
 
 class Learner(ABC):
     window_batches = 4  # the least that are shuffled together
+    most_feeders = 2  # threads that each hold a window in memory
     reads_ahead = False  # whether the processor is free to prepare batches during a step
     _sparse: Any
 

@@ -15,14 +15,13 @@ from ctrkit.features.fields.base import Training
 from ctrkit.features.rows import LABEL, Rows
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan
-from ctrkit.threads import map_ahead
+from ctrkit.threads import map_ahead, map_in_rounds
 from ctrkit.training.dataset import Subset
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.learner import Learner
 
 # Called after each step with the count of validations, and after one also with its metrics.
 Watch = Callable[[int, Metrics | None], None]
-_MOST_FEEDERS = 12
 
 
 @dataclass
@@ -98,15 +97,14 @@ class Loop:
 
     def _batches(self, train: Subset) -> Generator[Any]:
         learner, least_rows = self.learner, self.learner.window_batches * self.plan.batch_size
-        # One thread is left to drive the device.
-        feeders = min(max(self.threads - 1, 1), _MOST_FEEDERS) if learner.reads_ahead else 0
+        feeders = min(self.threads, learner.most_feeders)
 
         def prepared(task: tuple[Callable[[], Rows], int]) -> Sequence[Any]:
             read, seed = task
             if not len(rows := read()):
                 return ()
             training = Training(True, seed, self.plan.unknown_prior)
-            bags = self.encoder.encode(rows, training, 1 if feeders else self.threads)
+            bags = self.encoder.encode(rows, training, self.threads // feeders)
             return learner.batches(bags, rows[LABEL], rows.weights / np.float32(self.mean_weight))
 
         rng = self.rng.spawn(1)[0]  # reading ahead must not change what a later run draws
@@ -115,7 +113,8 @@ class Loop:
             for _ in count()
             for read in train.cache.readers(rng, where=train.where, least_rows=least_rows)
         )
-        with closing(map_ahead(prepared, tasks, feeders)) as windows:
+        feed = map_ahead if learner.reads_ahead else map_in_rounds
+        with closing(feed(prepared, tasks, feeders)) as windows:
             for batches in windows:
                 yield from batches
 

@@ -9,7 +9,7 @@ from ctrkit.features.combination import Combination
 from ctrkit.features.fields.base import Out, Training, even_offsets
 from ctrkit.features.rows import Key, Rows, list_parts
 from ctrkit.features.vocabulary import MISSING_CODE, UNKNOWN_CODE
-from ctrkit.jit import kernel, scramble, signed, unsigned
+from ctrkit.jit import fill_uniform, kernel, signed, unsigned
 
 # Even where every value is common, the unknown row gets this share of the examples.
 _LEAST_UNKNOWN_SHARE = 0.001
@@ -84,11 +84,18 @@ def _resized(counts: np.ndarray, size: int) -> np.ndarray:
 
 @kernel
 def _find_rows(codes: Any, row_of_code: Any, counts: Any, training: Any, out: Any) -> None:
-    prior, least = training.unknown_prior, _LEAST_UNKNOWN_SHARE * training.active
-    for at in range(len(codes)):
-        code = unsigned(codes[at])
-        draw = signed(scramble(training.seed + at) >> unsigned(32)) / 2**32
-        known = (draw * (prior + counts[code]) >= prior) & (draw >= least)
-        out.rows[at], out.weights[at] = out.first_row + known * row_of_code[code], 1
+    rows, draws, first_row = out.rows, out.weights, np.int32(out.first_row)
+    for at in range(unsigned(len(codes))):
+        rows[at] = first_row + row_of_code[unsigned(codes[at])]
+    if training.active:
+        prior, least = np.float32(training.unknown_prior), np.float32(_LEAST_UNKNOWN_SHARE)
+        fill_uniform(draws, training.seed)
+        for at in range(unsigned(len(codes))):
+            count = np.float32(signed(counts[unsigned(codes[at])]))
+            draws[at] = min(draws[at] * (prior + count) - prior, draws[at] - least)
+        # Apart from the loop above, this one compiles to vector blends, not to branches.
+        for at in range(unsigned(len(codes))):
+            rows[at] = first_row if draws[at] < 0 else rows[at]
+    out.weights[:] = 1
     if training.active and 0 < len(codes) < _FEW_VALUES:
         out.rows[training.seed % len(codes)] = out.first_row
