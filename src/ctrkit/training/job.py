@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,9 +22,9 @@ from ctrkit.training.cpu_learner import CpuLearner
 from ctrkit.training.dataset import Dataset, Subset, prepare
 from ctrkit.training.device_learner import CudaLearner
 from ctrkit.training.devices import choose_device
-from ctrkit.training.evaluation import evaluate
+from ctrkit.training.evaluation import evaluate, weigh
 from ctrkit.training.learner import Learner
-from ctrkit.training.loop import Loop, Run, Watch, badness
+from ctrkit.training.loop import Loop, Run, Watch
 from ctrkit.training.predictor import Predictor, table_bytes
 from ctrkit.training.presets import make_plan, search_combinations
 from ctrkit.training.runtime import seeded, using_threads
@@ -110,7 +109,9 @@ class Job:
                     what = f"member {len(members)}, penalty {own.penalty:.2g}"
                     self.reporter.validated(f"{what}, epoch {run.best_epoch:.2f}", run.best)
                 watch = watch and _without_metrics(watch)
-        return members
+            if data.valid and plan.early_stopping and plan.members > 1:
+                weigh(predictors(members), encoder, data.valid.windows(), self.threads)
+        return [member for member in members if member[0].learner.averaged.share]
 
     def fit(self, plan: Plan, members: list[tuple[Loop, Run]] | None = None) -> Fitted:
         """Train, unless `members` already are, then validate and take in the held-out rows."""
@@ -170,7 +171,8 @@ class Job:
             loop = replace(loop, encoder=encoder, plan=plan)
             return loop, loop.run(data.held_out, 1)
         # Several passes over the held-out rows alone would overfit them, so start again.
-        loop = self.new_loop(plan, encoder, rng)
+        share, loop = loop.learner.averaged.share, self.new_loop(plan, encoder, rng)
+        loop.learner.averaged.share = share
         return loop, loop.run(data.everything, run.best_epoch)
 
 
@@ -185,13 +187,15 @@ def predictors(members: list[tuple[Loop, Run]]) -> list[Predictor]:
 
 
 def _next_member(plan: Plan, members: list[tuple[Loop, Run]]) -> Plan:
-    """Regularise more for as long as each member beats the last; then stay with the best."""
-    losses = [badness(run.best, plan.stop_on) for _, run in members if run.best]
-    if not (losses and plan.early_stopping):
+    """Regularise more while that helps, or else less while that does; then stay with the best."""
+    if not (members and members[0][1].best and plan.early_stopping):
         return plan
-    best = members[losses.index(min(losses))][0].plan
-    step = plan.penalty_step if all(new < old for old, new in pairwise(losses)) else 1
-    return replace(best, penalty=step * best.penalty, unknown_prior=step * best.unknown_prior)
+    best = min(members, key=lambda member: member[1].badness(plan.stop_on))[0].plan
+    for step in (plan.penalty_step, 1 / plan.penalty_step):
+        if not any(math.isclose(loop.plan.penalty, step * best.penalty) for loop, _ in members):
+            prior = max(step, 1) * best.unknown_prior
+            return replace(best, penalty=step * best.penalty, unknown_prior=prior)
+    return best
 
 
 def _without_metrics(watch: Watch) -> Watch:

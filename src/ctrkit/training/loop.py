@@ -1,5 +1,6 @@
 """The training loop: a falling rate, validation within an epoch, and early stopping."""
 
+import math
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
@@ -34,6 +35,9 @@ class Run:
     best: Metrics | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
 
+    def badness(self, stop_on: str) -> float:
+        return badness(self.best, stop_on) if self.best else math.inf
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -54,14 +58,14 @@ class Loop:
         watch: Watch | None = None,
     ) -> Run:
         """Train for `epochs` of the plan's schedule. With `checkpoint`, end on the best weights."""
-        run, stale = Run(best_epoch=epochs), 0
+        run, stale, stop_on = Run(best_epoch=epochs), 0, self.plan.stop_on
         for is_due in self._steps(train, epochs, run):
             metrics = self._validate(valid) if is_due and valid else None
             if metrics:
                 epoch = run.rows / train.rows
                 run.history.append({"epoch": epoch, **metrics})
                 stale += 1
-                if not (checkpoint and run.best) or self._is_better(metrics, run.best):
+                if not checkpoint or badness(metrics, stop_on) < run.badness(stop_on):
                     run.best, run.best_epoch, stale = metrics, epoch, 0
                     if checkpoint and epoch < epochs:
                         _save(self.learner, checkpoint)
@@ -91,9 +95,6 @@ class Loop:
                     self.learner.settle()
                 run.seconds += time.perf_counter() - started
                 yield is_due
-
-    def _is_better(self, new: Metrics, best: Metrics) -> bool:
-        return badness(new, self.plan.stop_on) < badness(best, self.plan.stop_on)
 
     def _batches(self, train: Subset) -> Generator[Any]:
         learner, least_rows = self.learner, self.learner.window_batches * self.plan.batch_size

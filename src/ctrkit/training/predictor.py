@@ -22,6 +22,7 @@ class Predictor:
     table: Table | DeviceTable
     network: Network
     offset: float  # the logit of the training click rate, so that a new network starts calibrated
+    share: float = 1.0  # its weight among the members
 
     @classmethod
     def new(cls, encoder: Encoder, plan: Plan, offset: float) -> "Predictor":
@@ -50,7 +51,7 @@ class Predictor:
     def state(self) -> dict[str, Any]:
         table, *network = (tensor.numpy(force=True) for tensor in self.tensors())
         named = dict(zip(self.network.state_dict(), network, strict=True))
-        return {"table": table, "network": named, "offset": self.offset}
+        return {"table": table, "network": named, "offset": self.offset, "share": self.share}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], encoder: Encoder, plan: Plan) -> "Predictor":
@@ -61,12 +62,13 @@ class Predictor:
             raise RuntimeError(f"its table has the shape {table.weights.shape}")
         weights = {name: torch.tensor(value) for name, value in state["network"].items()}
         network.load_state_dict(weights)
-        return cls(table, network, state["offset"])
+        return cls(table, network, state["offset"], state["share"])
 
 
 def probabilities(members: Sequence[Predictor], bags: Bags) -> np.ndarray:
-    """Of the members' mean logit."""
-    return torch.stack([member.logits(bags) for member in members]).mean(0).sigmoid_().numpy()
+    """Of the members' weighted mean logit."""
+    total = torch.stack([member.share * member.logits(bags) for member in members]).sum(0)
+    return (total / sum(member.share for member in members)).sigmoid_().numpy()
 
 
 def table_bytes(encoder: Encoder, plan: Plan) -> int:
