@@ -1,6 +1,10 @@
 """Every form of the same data gives the same model; what cannot be read gets a clear error."""
 
 import gzip
+import io
+import json
+import os
+import threading
 
 import numpy as np
 import pandas as pd
@@ -8,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from conftest import click_log, train
+from pyarrow import parquet
 
 from ctrkit import DataError
 
@@ -31,7 +36,31 @@ def in_two_files(folder):
     return folder
 
 
+def as_arrow(new_writer):
+    def write(folder):
+        with new_writer(folder / "log.arrow", pa.table(LOG).schema) as writer:
+            writer.write_table(pa.table(LOG), max_chunksize=700)
+        return folder / "log.arrow"
+
+    return write
+
+
+NATIVE = LOG.assign(tags=[tags.split("|") if tags else [] for tags in LOG["tags"]])
+JSON = NATIVE.to_json(orient="records", lines=True)
+NOTED = LOG.assign(site=LOG["site"].str.replace("s", 's,"\n'))
 FORMS = {
+    "json lines": saved("log.jsonl", JSON),
+    "json lines, untidy": saved("log.gz", "\ufeff\n" + JSON.replace("\n", " \r\n\r\n")),
+    "json without empty keys": saved("log.jsonl", JSON.replace(',"tags":[]', "")),
+    "arrow file": as_arrow(pa.ipc.new_file),
+    "arrow stream": as_arrow(pa.ipc.new_stream),
+    "pipes": saved("log.psv", LOG.to_csv(index=False, sep="|")),
+    "blank lines": saved("log.csv", CSV.replace("\n", "\n\n", 900)),
+    "lists as pandas writes them": saved("log.csv", NATIVE.to_csv(index=False)),
+    "lists as numpy writes them": saved(
+        "log.csv", NATIVE.assign(tags=NATIVE["tags"].map(np.array)).to_csv(index=False)
+    ),
+    "missing spelled out": saved("log.csv", CSV.replace(",\n", ",N/A\n")),
     "csv": saved("log.csv", CSV),
     "tsv.gz": saved("log.tsv.gz", LOG.to_csv(index=False, sep="\t")),
     "zst": saved("log.csv.zst", CSV),
@@ -58,6 +87,49 @@ def test_same_model_and_scores(form, model, tmp_path):
     data = FORMS[form](tmp_path)
     np.testing.assert_array_equal(train(data).predict(LOG), model.predict(LOG))
     np.testing.assert_allclose(model.predict(data), model.predict(LOG), atol=1e-6)
+
+
+def test_quoted_cells_may_hold_separators_quotes_and_newlines(model, tmp_path):
+    NOTED.to_csv(tmp_path / "log.csv", index=False)
+    np.testing.assert_array_equal(train(tmp_path / "log.csv").predict(NOTED), model.predict(LOG))
+
+
+@pytest.mark.parametrize("content", [CSV.encode(), JSON.encode(), LOG.to_parquet()], ids=len)
+def test_standard_input(content, model, monkeypatch):
+    def piped():
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
+        return "-"
+
+    np.testing.assert_array_equal(train(piped()).predict(piped()), model.predict(LOG))
+
+
+def test_a_named_pipe_names_itself_in_errors(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=["click,a\n1,x\n7,y\n"], daemon=True).start()
+    with pytest.raises(DataError, match="pipe, line 3, column 'click'"):
+        train(pipe)
+
+
+def test_hive_folders_add_their_keys_as_columns(tmp_path):
+    log = LOG.assign(site=LOG["site"].replace({"s0": None, "s1": "a/b c", "s2": "007"}))
+    parquet.write_to_dataset(pa.table(log), tmp_path, partition_cols=["site"])
+    (tmp_path / "_temporary").mkdir()
+    for marker in ("_SUCCESS", "._SUCCESS.crc", "_temporary/part", "site=007/.part-0.crc"):
+        (tmp_path / marker).write_bytes(b"\0")
+    trained = train(tmp_path)
+    in_order = log.sort_values("site", kind="stable", key=lambda site: site.fillna("__"))
+    for data in (tmp_path, f"{tmp_path}/*"):
+        np.testing.assert_allclose(trained.predict(data), trained.predict(in_order), atol=1e-6)
+    assert len(trained.predict(tmp_path / "site=007")) == (log["site"] == "007").sum()
+    assert trained.evaluate(log)["auc"] > 0.8
+
+
+def test_json_keeps_ids_exact_and_finds_late_keys(tmp_path):
+    ids = [2**64 + 1, 2**64 + 2, 16777216, "16777217"]
+    rows = [{"click": n % 2, "id": ids[n % 4]} for n in range(400)] + [{"click": 1, "late": "x"}]
+    path = saved("log.jsonl", "\n".join(map(json.dumps, rows)))(tmp_path)
+    trained = train(path, categorical="id,late", epochs=10)
+    assert trained.evaluate(path)["auc"] > 0.99
 
 
 def test_headerless_training_file_and_unlabelled_test_file(model, tmp_path):
@@ -105,6 +177,10 @@ def test_a_late_word_among_numbers_names_file_line_column_and_value(tmp_path):
         ("click,a\n1,x\n0,y\n2,y\n", "line 4, column 'click': '2' does not fit"),
         ("click,a\n1,x\n0,y\n-1,y\n", "line 4, column 'click': '-1' does not fit"),
         ("click,a\n0,x\n0,y\n", "needs both classes"),
+        ('{"click":1,"a":1}\n\n{"click":0,"a":\n', "line 3: not a whole JSON object"),
+        ('{"click":1,"a":1}\n[2]\n', "line 2: not a whole JSON object"),
+        ('[\n  {"click":1,"a":1}\n]', "line 1: not a whole JSON object"),
+        ('{"click":1,"a":1}\n\n{"a":2}\n', "line 3, column 'click': an empty cell"),
         ("click\n0\n1\n", "no column to learn from"),
         ('click,a\n1,"x\n0,y\n1,z\n0,y\n', "line 2: a quote is never closed"),
         ("click,a\n1," + "x" * 5_000_000, "line 2: longer than the 2 MiB limit"),

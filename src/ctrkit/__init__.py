@@ -50,6 +50,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "sklearn":
+        return import_module("ctrkit.sklearn")
     if name not in _HOMES:
         raise AttributeError(f"module 'ctrkit' has no attribute {name!r}")
     return getattr(import_module(f"ctrkit.{_HOMES[name]}"), name)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ctrkit.files import check_output
-from ctrkit.io.source import data_paths
+from ctrkit.io.paths import data_paths
 from ctrkit.model import Model
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Names, checked, make_settings

@@ -1,7 +1,8 @@
 """A trained model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from html import escape
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -17,9 +18,10 @@ from ctrkit.features.encoder import Encoder
 from ctrkit.features.schema import Column
 from ctrkit.files import check_output, replacing
 from ctrkit.io.output import write_batches
-from ctrkit.io.source import Source, data_paths
+from ctrkit.io.paths import data_paths
+from ctrkit.io.source import Source
 from ctrkit.models.registry import MODELS
-from ctrkit.reporter import Reporter
+from ctrkit.reporter import METRICS, Reporter, html_table, number
 from ctrkit.settings import Settings, as_toml
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.job import Fitted
@@ -77,9 +79,13 @@ class Model:
             batches = Reporter(quiet).reading(self._scored(data, keep, encoding), "Scoring")
             return write_batches(batches, Path(out))
 
-    def evaluate(self, data: Any, *, encoding: str = "utf-8") -> Metrics:
+    def evaluate(self, data: Any, *, positive: Any = None, encoding: str = "utf-8") -> Metrics:
         """AUC, log loss, normalized entropy and calibration, weighted if training was."""
         encoder = self._fitted.encoder
+        if positive is not None:
+            encoder = replace(
+                encoder, schema=replace(encoder.schema, label_values=(str(positive),))
+            )
         source = Source(data, encoder.schema.expected(), encoding)
         with using_threads(None):
             rows = encoder.parser(labelled=True).read(source)
@@ -105,12 +111,29 @@ class Model:
     def __repr__(self) -> str:
         plan, encoder = self._fitted.plan, self._fitted.encoder
         size = f"{len(encoder.vectors)} fields, {encoder.table_rows:,} table rows"
-        return f"<ctrkit.Model {plan.model} of {plan.label!r}: {size}>"
+        return f"<ctrkit.Model {plan.model} of {encoder.schema.named('label')!r}: {size}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        summary = self.summary
+        facts = [("training rows", f"{summary['training_rows']:,}")]
+        facts += [
+            (f"validation {t}", number(summary[n])) for n, t in METRICS.items() if n in summary
+        ]
+        facts += [("warning", warning) for warning in summary["warnings"]]
+        columns = [(column.name, column.kind, column.reason) for column in self.columns]
+        settings = [(name, value) for name, value in self.settings.items() if value != ()]
+        folded = "".join(
+            f"<details><summary>{title}</summary>{html_table(rows)}</details>"
+            for title, rows in (("Columns", columns), ("Settings", settings))
+        )
+        return f"<b>{escape(repr(self)[1:-1])}</b>{html_table(facts)}{folded}"
 
     def _scored(self, data: Any, keep: Sequence[str], encoding: str) -> Iterator[pa.RecordBatch]:
         encoder, members = self._fitted.encoder, self._fitted.members
         source = Source(data, encoder.schema.expected(), encoding)
         parser = encoder.parser(labelled=False)
+        source.spelled(keep)
         block = None
         for block in source.blocks(list(dict.fromkeys([*parser.columns, *keep]))):
             scores = probabilities(members, encoder.encode(parser(block)))

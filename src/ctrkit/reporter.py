@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from functools import partial
+from html import escape
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
     from ctrkit.features.schema import Column
 
 Block = TypeVar("Block", bound=Sized)
+METRICS = {
+    "auc": "AUC",
+    "logloss": "log loss",
+    "normalized_entropy": "normalized entropy",
+    "calibration": "predicted / actual",
+}
 
 
 class Reporter:
@@ -93,5 +100,10 @@ def describe_columns(columns: Sequence["Column"]) -> str:
         name = column.name if column.name.isprintable() else repr(column.name)
         groups.setdefault((column.kind, column.reason), []).append(name)
     return "\n".join(
-        f"  {kind:<10}{', '.join(names)}  ({reason})" for (kind, reason), names in groups.items()
+        f"  {kind:<9} {', '.join(names)}  ({reason})" for (kind, reason), names in groups.items()
     )
+
+
+def html_table(rows: Iterable[Iterable[object]]) -> str:
+    lines = ("".join(f"<td>{escape(_short(cell))}</td>" for cell in row) for row in rows)
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"

@@ -36,12 +36,16 @@ class Settings:
     label: str | None = _setting(None, "Column to predict; its position if there is no header.")
     positive: str | None = _setting(None, "The label's value for a click, if not 1, true or yes.")
     weight: str | None = _setting(None, "Column of row weights.")
+    impressions: str | None = _setting(None, "Column of impressions; the label then counts clicks.")
     time: str | None = _setting(None, "Column of event times; the latest rows are held out.")
     categorical: Names = _setting((), "Columns to read as categories.")
     numeric: Names = _setting((), "Columns to read as numbers.")
     lists: Names = _setting((), "Columns to read as lists of categories.")
+    weighted_lists: Names = _setting((), "Columns to read as lists of item:weight.")
+    vectors: Names = _setting((), "Columns to read as fixed-length vectors of numbers.")
     timestamps: Names = _setting((), "Columns to read as hour and weekday.")
     ignore: Names = _setting((), "Columns to leave out.")
+    shared: Names = _setting((), "Columns that share a vocabulary, such as item+history,a+b.")
     crosses: Names = _setting((), "Combinations of columns for the linear term, such as a*b,a*c.")
     time_format: str | None = _setting(None, "Of times not in ISO 8601, such as '%d/%m/%Y %H:%M'.")
     encoding: str = _setting("utf-8", "Encoding of text files.")
@@ -122,15 +126,21 @@ DECLARED = [setting for setting in fields(Settings) if setting.metadata]
 # Those that change how columns are read.
 READING = (
     "label",
+    "positive",
     "weight",
+    "impressions",
     "time",
     "categorical",
     "numeric",
     "lists",
+    "weighted_lists",
+    "vectors",
+    "shared",
     "timestamps",
     "ignore",
     "time_format",
     "encoding",
+    "cache_dir",
 )
 
 
@@ -146,6 +156,8 @@ def make_settings(given: Mapping[str, Any], config: str | PathLike[str] | None =
         if setting.name in values
     }
     settings = Settings(**known, options=values)
+    if settings.impressions and settings.positive is not None:
+        raise SettingsError("with --impressions the label counts clicks, so it takes no --positive")
     if settings.l1 and settings.first_order_optimizer != "ftrl":
         raise SettingsError("l1 needs --first-order-optimizer ftrl")
     return settings

@@ -23,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[list[str], typer.Argument(help="CSV, TSV or Parquet files, folders or globs.")]
+Data = Annotated[list[str], typer.Argument(help="Files, folders or globs; - is standard input.")]
 ModelFile = Annotated[Path, typer.Argument(help="A file written by `ctrkit train`.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings; flags override it.")]
 Encoding = Annotated[str, typer.Option(help="Encoding of text files.")]
@@ -118,12 +118,16 @@ def predict(
 
 @app.command()
 def evaluate(
-    model: ModelFile, data: Data, encoding: Encoding = "utf-8", as_json: Json = False
+    model: ModelFile,
+    data: Data,
+    positive: Annotated[str | None, typer.Option(help="If a click is spelled anew here.")] = None,
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
 ) -> None:
     """Measure a model on labelled rows."""
     from ctrkit.cli.show import describe_metrics, show
 
-    metrics = ctrkit.load(model).evaluate(data, encoding=encoding)
+    metrics = ctrkit.load(model).evaluate(data, positive=positive, encoding=encoding)
     show(metrics, describe_metrics(metrics), as_json)
 
 
@@ -131,6 +135,7 @@ def evaluate(
 @with_settings(only=READING)
 def inspect(
     data: Annotated[list[str], typer.Argument(help="Data files, or one model file.")],
+    valid: Valid = None,
     config: Config = None,
     as_json: Json = False,
     **settings: Any,
@@ -144,7 +149,7 @@ def inspect(
     if first.suffix == ".ctr" or (first.is_file() and artifact.is_model_file(first)):
         show(*inspect_model(first), as_json)
     else:
-        show(*inspect_data(data, make_settings(settings, config)), as_json)
+        show(*inspect_data(data, valid, make_settings(settings, config)), as_json)
 
 
 @app.command()
@@ -193,7 +198,7 @@ def _fit_and_save(
 ) -> None:
     started = time.perf_counter()
     from ctrkit.cli.show import describe_metrics, show
-    from ctrkit.io.source import data_paths
+    from ctrkit.io.paths import data_paths
 
     paths, options = split_model_options(data)
     inputs = data_paths(paths + (given["valid"] or []))

@@ -1,5 +1,6 @@
 """What `ctrkit inspect` reports. Neither kind of input needs torch."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,27 @@ from ctrkit import artifact
 from ctrkit.cli.show import describe_metrics
 from ctrkit.features.infer import infer_schema, open_training_data
 from ctrkit.features.schema import Schema
-from ctrkit.reporter import describe_columns
+from ctrkit.reporter import Reporter, describe_columns
 from ctrkit.settings import Settings
+from ctrkit.training.dataset import prepare
 
 
-def inspect_data(paths: list[str], settings: Settings) -> tuple[dict[str, Any], str]:
-    return _columns(infer_schema(open_training_data(paths, settings), settings))
+def inspect_data(
+    paths: list[str], valid: list[str] | None, settings: Settings
+) -> tuple[dict[str, Any], str]:
+    """With a label, reads every row and finds all that training would."""
+    source = open_training_data(paths, settings)
+    if not (settings.label or "label" in source.roles.values()):
+        result, text = _columns(infer_schema(source, settings))
+        return result, f"{text}\nGive --label to check for leaks and useless columns too."
+    with ExitStack() as cleanup:
+        dataset = prepare(source, valid, settings, cleanup, Reporter(quiet=True))
+    (result, columns), profile = _columns(dataset.schema), dataset.profile
+    rate = profile.click_weight / profile.weight
+    lines = [f"{profile.rows:,} rows, with a click rate of {rate:.2%}", columns]
+    lines += [f"Warning: {warning}." for warning in dataset.warnings]
+    result |= {"rows": profile.rows, "click_rate": rate, "warnings": dataset.warnings}
+    return result, "\n".join(lines)
 
 
 def inspect_model(path: Path) -> tuple[dict[str, Any], str]:

@@ -4,14 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ctrkit.reporter import number
-
-_METRICS = {
-    "auc": "AUC",
-    "logloss": "log loss",
-    "normalized_entropy": "normalized entropy",
-    "calibration": "predicted / actual",
-}
+from ctrkit.reporter import METRICS, number
 
 
 def show(result: Mapping[str, Any], text: str, as_json: bool) -> None:
@@ -21,7 +14,7 @@ def show(result: Mapping[str, Any], text: str, as_json: bool) -> None:
 def describe_metrics(metrics: Mapping[str, Any], what: str = "rows") -> str:
     if "rows" not in metrics:
         return "No rows were validated."
-    lines = [f"  {title:<20}{number(metrics[name])}" for name, title in _METRICS.items()]
+    lines = [f"  {title:<20}{number(metrics[name])}" for name, title in METRICS.items()]
     return "\n".join([f"On {metrics['rows']:,} {what}:", *lines])
 
 

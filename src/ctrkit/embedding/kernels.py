@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from ctrkit.jit import inline, parallel_kernel, signed, unsigned
+from ctrkit.jit import inline, kernel, parallel_kernel, signed, unsigned
 from ctrkit.simd import full, load, prefetch, store
 
 _STRIP = 64  # examples whose outputs stay in cache while every field is added to them
@@ -70,13 +70,19 @@ def pool(
                     store(sums, b * len(k), before + total)
 
 
+@kernel
+def _fields_of(worker: int, owners: Any, workers: int) -> Any:
+    return np.array([field for field, owner in enumerate(owners) if owner % workers == worker])
+
+
 @parallel_kernel
-def find_distinct(bags: Any, slot_of_row: Any, touched: Any, workers: int) -> None:
+def find_distinct(bags: Any, owners: Any, slot_of_row: Any, touched: Any, workers: int) -> None:
     """Give each distinct row of the batch a slot, and each entry its row's slot."""
     offsets, rows, _ = bags
     starts, ends, distinct, shifts, slots, _ = touched
     for worker in prange(workers):
-        for field in range(worker, offsets.shape[0], workers):
+        mine = _fields_of(signed(worker), owners, workers)
+        for field in mine:
             last, end, shift = offsets[field, -1], starts[field], shifts[field]
             for entry in range(offsets[field, 0], last):
                 prefetch(slot_of_row, rows[unsigned(min(entry + 2 * _AHEAD, last - 1))])
@@ -88,7 +94,8 @@ def find_distinct(bags: Any, slot_of_row: Any, touched: Any, workers: int) -> No
                     end += 1
                 slots[unsigned(entry + shift)] = slot
             ends[field] = end
-            for at in range(starts[field], end):
+        for field in mine:
+            for at in range(starts[field], ends[field]):
                 slot_of_row[unsigned(distinct[unsigned(at)])] = -1
 
 
@@ -102,6 +109,7 @@ def add_gradients(
     of_linear: Any,
     of_vectors: Any,
     of_pairs: Any,
+    owners: Any,
     touched: Any,
     workers: int,
 ) -> None:
@@ -109,11 +117,11 @@ def add_gradients(
     offsets, rows, weights = bags
     _, _, _, shifts, slots, gradients = touched
     vector_of_field, paired = layout
-    fields, examples, width = offsets.shape[0], offsets.shape[1] - 1, table.shape[1]
+    examples, width = offsets.shape[1] - 1, table.shape[1]
     for worker in prange(workers):
-        mine = len(range(worker, fields, workers))
-        for task in range(mine * ((examples + _STRIP - 1) // _STRIP)):
-            first, field = task // mine * _STRIP, signed(worker) + task % mine * workers
+        mine = _fields_of(signed(worker), owners, workers)
+        for task in range(len(mine) * ((examples + _STRIP - 1) // _STRIP)):
+            first, field = task // len(mine) * _STRIP, mine[task % len(mine)]
             column, shift = vector_of_field[field] * len(k), shifts[field]
             has_vector = of_vectors.size > 0 and column >= 0
             is_paired = sums.size > 0 and paired[field]

@@ -40,21 +40,23 @@ class TableOptimizer:
         starts = ends - entries
         shifts = starts - bags.offsets[:, 0]
         touched = Touched(starts, ends, self._rows, shifts, self._slots, self._gradients)
-        workers = numba.get_num_threads()
-        kernels.find_distinct(tuple(bags), self._slot_of_row, tuple(touched), workers)
+        owners, workers = self._table.owners, numba.get_num_threads()
+        kernels.find_distinct(tuple(bags), owners, self._slot_of_row, tuple(touched), workers)
         return touched
 
     def add_gradients(self, touched: Touched, lookup: Lookup, of_outputs: Embedded) -> None:
         """Take in the gradients of a lookup of the step's bags, or of a slice of them."""
         table, bags, workers = self._table, lookup.bags, numba.get_num_threads()
         of_parts = [part.contiguous().numpy().reshape(bags.examples, -1) for part in of_outputs]
-        k, step = lanes(table.dim), (tuple(touched), workers)
+        inputs, k = (table.weights, tuple(bags)), lanes(table.dim)
         kernels.add_gradients(
-            table.weights, tuple(bags), table.layout, k, lookup.sums, *of_parts, *step
+            *inputs, table.layout, k, lookup.sums, *of_parts, table.owners, tuple(touched), workers
         )
         if table.needs.field_aware:
+            # Its workers share out the vectors, which is safe only while no rows are shared.
+            workers = workers if len(set(table.owners)) == len(table.owners) else 1
             field_aware.add_gradients(
-                table.weights, tuple(bags), table.layout[0], k, of_parts[2], *step
+                *inputs, table.layout[0], k, of_parts[2], tuple(touched), workers
             )
 
     def update(self, touched: Touched, step: updates.Step) -> None:

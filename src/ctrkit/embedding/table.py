@@ -55,12 +55,19 @@ class Table:
     weights: np.ndarray
 
     def __init__(
-        self, needs: Needs, dim: int, is_number: tuple[bool, ...], vector_of_field: np.ndarray
+        self,
+        needs: Needs,
+        dim: int,
+        is_number: tuple[bool, ...],
+        vector_of_field: np.ndarray,
+        owners: np.ndarray | None = None,
     ) -> None:
         """Field `f` adds to vector `vector_of_field[f]`, or with -1 only to `linear`.
 
         Vectors are numbered as they first appear there, and `is_number` describes them.
+        Fields with different `owners` have no row in common, and are updated side by side.
         """
+        self.owners = np.arange(len(vector_of_field)) if owners is None else owners
         self.needs, self.dim, self.fields = needs, dim, len(is_number)
         paired = np.array([needs.numbers_in_pairs or not number for number in is_number])
         self.layout = vector_of_field, paired[vector_of_field] & (vector_of_field >= 0)

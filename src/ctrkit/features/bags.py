@@ -11,7 +11,6 @@ class Bags(NamedTuple):
     """For each field and example, a bag of table rows with a weight on each.
 
     Field `f` of example `b` holds the entries from `offsets[f, b]` up to `offsets[f, b + 1]`.
-    No table row belongs to two fields, so fields can be updated side by side.
     """
 
     offsets: np.ndarray  # int32 [fields, examples + 1]

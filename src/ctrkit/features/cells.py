@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctrkit.io.part import MAX_BYTES
+
 # Lower case. These include every spelling that pandas turns into a null when it reads a file.
 MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n")
-MAX_LIST_ITEMS = 100_000
+_AS_CATEGORY = "; mend it, or declare the column with --categorical"
 _EXACT_INTEGERS = 2.0**53
 _EPOCH_SECONDS = 1e11  # the year 5138; larger counts are of a finer unit
 
@@ -20,10 +22,6 @@ class CellError(Exception):
     def __init__(self, row: int, problem: str) -> None:
         super().__init__(problem)
         self.row = row
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_nested(kind) and hasattr(kind, "value_type"))
 
 
 def refuse_any(wrong: np.ndarray, cells: pa.Array, problem: str) -> None:
@@ -41,7 +39,11 @@ def as_text(cells: pa.Array) -> pa.Array:
         whole = (values == np.floor(values)) & (np.abs(values) <= _EXACT_INTEGERS)
         integers = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
         return pc.if_else(whole, integers, cells.cast(pa.string()))
-    return _convert(cells, lambda part: part.cast(pa.string()), "is not text or a number")
+    text = _convert(cells, lambda part: part.cast(pa.string()), "is not text or a number")
+    if text.nbytes > MAX_BYTES:
+        sizes = pc.binary_length(text).fill_null(0).to_numpy()
+        refuse_any(sizes > MAX_BYTES, text, "is longer than the 2 MiB limit")
+    return text
 
 
 def as_clean_text(cells: pa.Array) -> pa.Array:
@@ -50,7 +52,9 @@ def as_clean_text(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING)), None, text)
 
 
-def as_numbers(cells: pa.Array, decimal_comma: bool = False) -> np.ndarray:
+def as_numbers(
+    cells: pa.Array, decimal_comma: bool = False, remedy: str = _AS_CATEGORY
+) -> np.ndarray:
     """Float64, with NaN for whatever is missing or infinite."""
     try:
         numbers = cells.cast(pa.float64(), safe=False)
@@ -60,7 +64,7 @@ def as_numbers(cells: pa.Array, decimal_comma: bool = False) -> np.ndarray:
         digits = r"\d+" if decimal_comma else r"\d\d?|\d{4,}"
         if pc.any(pc.match_substring(text, ",")).as_py():
             text = pc.replace_substring_regex(text, rf"^([+-]?\d+),({digits})$", r"\1.\2")
-        problem = "is not a number; mend it, or declare the column with --categorical"
+        problem = f"is not a number{remedy}"
         numbers = _convert(text, lambda part: part.cast(pa.float64()), problem)
     values = numbers.to_numpy(zero_copy_only=False)
     return np.where(np.isinf(values), np.nan, values)
@@ -80,18 +84,6 @@ def as_seconds(cells: pa.Array, time_format: str | None = None) -> np.ndarray:
             cells = _convert(as_clean_text(cells), _parse_times, problem)
     micros = cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
     return np.asarray(micros.to_numpy(zero_copy_only=False) / 1e6)
-
-
-def as_lists(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
-    """Each row's number of items, and all the items in order."""
-    lists = cells if is_list(cells.type) else pc.split_pattern(as_text(cells), separator)
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    refuse_any(lengths > MAX_LIST_ITEMS, cells, f"has more than {MAX_LIST_ITEMS:,} items")
-    try:
-        return lengths, as_text(lists.flatten())
-    except CellError as error:
-        row = int(np.searchsorted(lengths.cumsum(), error.row, side="right"))
-        raise CellError(row, str(error)) from None
 
 
 def _epoch_seconds(counts: np.ndarray) -> np.ndarray:

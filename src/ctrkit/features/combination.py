@@ -54,6 +54,10 @@ class KeyIndex:
         if keys is not None:
             self.encode(keys, grow=True)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """joblib hands its workers read-only arrays, which the kernel does not take."""
+        return KeyIndex, (self.keys,)
+
     def __len__(self) -> int:
         return FIRST_CODE + self._size
 

@@ -10,6 +10,7 @@ from ctrkit.features.bags import Bags
 from ctrkit.features.combination import Combination
 from ctrkit.features.fields.base import Field, Out, Training
 from ctrkit.features.fields.categories import Category, CategoryList, Cross
+from ctrkit.features.fields.lists import Vector, WeightedList
 from ctrkit.features.fields.numbers import Number, Ramps
 from ctrkit.features.fields.statistics import Statistic
 from ctrkit.features.parser import Coders, Parser
@@ -20,7 +21,8 @@ from ctrkit.memory import recycled
 from ctrkit.threads import thread_map
 
 _FIELD_TYPES: dict[str, Any] = {
-    kind.__name__: kind for kind in (Category, CategoryList, Cross, Number, Ramps, Statistic)
+    kind.__name__: kind
+    for kind in (Category, CategoryList, WeightedList, Cross, Number, Ramps, Vector, Statistic)
 }
 _NOT_TRAINING = Training()
 _ENTRIES_WORTH_THREADS = 500_000
@@ -44,8 +46,23 @@ class Encoder:
         return np.array([places.get(field.key, -1) for field in self.fields])
 
     @cached_property
+    def owners(self) -> np.ndarray:
+        """For each field, the first one with its table rows: itself, unless columns share them."""
+        shared = {column.name: column.shares for column in self.schema.features}
+        firsts: dict[str | int, int] = {}
+        return np.array(
+            [
+                firsts.setdefault((_is_column(field) and shared[field.key[0]]) or index, index)
+                for index, field in enumerate(self.fields)
+            ]
+        )
+
+    @cached_property
     def first_rows(self) -> np.ndarray:
-        return np.cumsum([0, *(field.size for field in self.fields)])
+        """Of each field, and then the end of the table."""
+        is_owner = self.owners == np.arange(len(self.fields))
+        starts = np.cumsum([0, *is_owner * [field.size for field in self.fields]])
+        return np.append(starts[self.owners], starts[-1])
 
     @property
     def table_rows(self) -> int:
@@ -72,23 +89,27 @@ class Encoder:
     def compact(self) -> "Encoder":
         """Without what only training needed. Codes may change, but table rows do not."""
         coders, fields = dict(self.coders), list(self.fields)
-        combined = {
+        # The codes of these columns are used elsewhere too.
+        tied = {
             part.key
             for field in fields
             if isinstance(field, Cross | Statistic)
             for part in field.combination.parts
         }
+        tied |= {(column.name, "") for column in self.schema.features if column.shares}
         for index, field in enumerate(fields):
             coder = coders.get(field.key[0])
             if isinstance(field, Statistic):
                 fields[index] = replace(field, past=None)
-            elif isinstance(field, Category) and isinstance(coder, Vocabulary):
+            elif (
+                isinstance(field, Category) and _is_column(field) and isinstance(coder, Vocabulary)
+            ):
                 kept = field.row_of_code > 0
                 kept[:FIRST_CODE] = True
-                if field.key not in combined and not kept.all():
+                if field.key not in tied and not kept.all():
                     coders[field.key[0]] = Vocabulary(coder.values().filter(kept[FIRST_CODE:]))
-                    rows, counts = field.row_of_code[kept], field.counts[kept]
-                    fields[index] = replace(field, row_of_code=rows, counts=counts)
+                    by_code = {n: a[kept] for n, a in vars(field).items() if hasattr(a, "shape")}
+                    fields[index] = replace(field, **by_code)
         return replace(self, coders=coders, fields=fields)
 
     def state(self) -> dict[str, Any]:
@@ -112,3 +133,8 @@ class Encoder:
             for name, saved in state["coders"].items()
         }
         return cls(Schema.from_dict(state["schema"]), coders, fields)
+
+
+def _is_column(field: Field) -> bool:
+    """Whether its rows stand for the values in a column's vocabulary."""
+    return isinstance(field, Category) and not field.key[1]

@@ -9,13 +9,14 @@ from ctrkit.errors import DataError, SettingsError, suggestion
 from ctrkit.features.combination import Combination, Part
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fields.base import Field
-from ctrkit.features.fields.categories import Category, CategoryList, Cross
+from ctrkit.features.fields.categories import Category, CategoryList, Cross, resized
+from ctrkit.features.fields.lists import Vector, WeightedList, usual_sizes
 from ctrkit.features.fields.numbers import Number, Ramps, quantile_edges
 from ctrkit.features.fields.statistics import Statistic, fit_statistics
 from ctrkit.features.parser import CALENDAR, Coders
 from ctrkit.features.profile import Profile, profile_of
-from ctrkit.features.rows import LABEL, Key, Rows
-from ctrkit.features.schema import Schema
+from ctrkit.features.rows import LABEL, Key, Rows, numbers_key
+from ctrkit.features.schema import Column, Schema
 from ctrkit.features.vocabulary import FIRST_CODE
 from ctrkit.settings import Names
 
@@ -37,34 +38,35 @@ class Recipe:
 
 def parts_of(schema: Schema, profile: Profile) -> dict[str, Part]:
     """What can be combined, by name: a column, or a timestamp's `t.hour` and `t.weekday`."""
-    parts = {}
-    for column in schema.features:
-        for derived in CALENDAR if column.kind == "timestamp" else [""]:
-            key = column.name, derived
-            is_number = column.kind == "number"
-            edges = quantile_edges(profile.samples[key], _COMBINED_BINS) if is_number else None
-            parts[".".join(filter(None, key))] = Part(key, edges)
+    parts: dict[str, Part] = {}
+    for column, key in _keys(schema):
+        name = ".".join(filter(None, key))
+        if column.kind == "number":
+            parts[name] = Part(key, quantile_edges(profile.samples[key], _COMBINED_BINS))
+        elif column.kind != "vector" and not (key[1] and name in parts):
+            parts[name] = Part(key, None)
     return parts
 
 
 def fit_encoder(
     schema: Schema, coders: Coders, profile: Profile, windows: Windows, recipe: Recipe, threads: int
 ) -> Encoder:
-    parts = parts_of(schema, profile)
-    kinds = {column.name: column.kind for column in schema.features}
-    fields = [_field(key, kinds[key[0]], coders, profile, recipe) for key, _ in parts.values()]
+    parts, keys = parts_of(schema, profile), _keys(schema)
+    counts = _value_counts(schema, profile)
+    fields = [_field(column, key, coders, counts, profile, recipe) for column, key in keys]
     plans: list[tuple[Key, Combination]] = []
     if recipe.statistics:
-        plans += [(key, Combination([Part(key, None)])) for key, _ in parts.values()]
+        plans += [(key, Combination([Part(key, None)])) for c, key in keys if c.kind != "vector"]
     plans += [((name, "combined"), _combination(name, parts)) for name in recipe.combinations]
     if plans:
         fields += fit_statistics(plans, windows, bool(schema.time), threads)
     for name in recipe.crosses:
         key, combination = (name, "cross"), _combination(name, parts)
-        counts = _counts(key, combination, windows)
+        seen = _counts(key, combination, windows)
         codes = len(combination.index)
-        fields.append(Cross.fit(key, counts, codes, recipe.min_count, combination=combination))
-    encoder = Encoder(schema, {name: coders[name] for name in coders if name in kinds}, fields)
+        fields.append(Cross.fit(key, seen, codes, recipe.min_count, combination=combination))
+    used = {column.vocabulary for column in schema.features}
+    encoder = Encoder(schema, {name: coders[name] for name in coders if name in used}, fields)
     if encoder.table_rows > _MOST_TABLE_ROWS:
         raise DataError("the table would pass 2^31 rows; raise --min-count")
     return encoder
@@ -83,25 +85,60 @@ def limited_to(
         fit_statistics(plans, windows, bool(encoder.schema.time), threads) if plans else ()
     )
 
+    counts = _value_counts(encoder.schema, profile)
+
     def limited(field: Field) -> Field:
         if isinstance(field, Cross):
             return field.limited_to(_counts(field.key, field.combination, windows), min_count)
         if isinstance(field, Category):
-            return field.limited_to(profile.counts[field.key], min_count)
+            return field.limited_to(counts[field.key], min_count)
         return next(refitted) if isinstance(field, Statistic) else field
 
     return replace(encoder, fields=[limited(field) for field in encoder.fields])
 
 
-def _field(key: Key, kind: str, coders: Coders, profile: Profile, recipe: Recipe) -> Field:
-    if kind == "number":
-        sample, has_missing = profile.samples[key], bool(profile.missing[key].any())
-        if recipe.number_bins:
-            return Ramps.fit(key, sample, has_missing, recipe.number_bins)
-        return Number.fit(key, sample, has_missing)
-    codes = FIRST_CODE + CALENDAR[key[1]][1] if kind == "timestamp" else len(coders[key[0]])
-    fit = CategoryList.fit if kind == "list" else Category.fit
-    return fit(key, profile.counts[key], codes, recipe.min_count)
+def _keys(schema: Schema) -> list[tuple[Column, Key]]:
+    return [
+        (column, (column.name, derived))
+        for column in schema.features
+        for derived in (CALENDAR if column.kind == "timestamp" else [""])
+    ]
+
+
+def _value_counts(schema: Schema, profile: Profile) -> dict[Key, np.ndarray]:
+    """Columns that share a vocabulary count its values together."""
+    counts = dict(profile.counts)
+    for shared in {column.shares for column in schema.features if column.shares}:
+        keys = [(column.name, "") for column in schema.features if column.shares == shared]
+        size = max(len(counts[key]) for key in keys)
+        total = np.sum([resized(counts[key], size) for key in keys], axis=0)
+        counts |= dict.fromkeys(keys, total.clip(max=2**32 - 1).astype(np.uint32))
+    return counts
+
+
+def _field(
+    column: Column,
+    key: Key,
+    coders: Coders,
+    counts: dict[Key, np.ndarray],
+    profile: Profile,
+    recipe: Recipe,
+) -> Field:
+    has_missing, least = bool(profile.missing[key].any()), recipe.min_count
+    if column.kind == "number" and recipe.number_bins:
+        return Ramps.fit(key, profile.samples[key], has_missing, recipe.number_bins)
+    if column.kind == "number":
+        return Number.fit(key, profile.samples[key], has_missing)
+    if column.kind == "vector":
+        sample = profile.samples.get(numbers_key(key), np.zeros((1, column.length)))
+        return Vector.fit(key, sample, has_missing)
+    if column.kind == "timestamp":
+        return Category.fit(key, counts[key], FIRST_CODE + CALENDAR[key[1]][1], least)
+    codes = len(coders[column.vocabulary])
+    if column.kind == "weighted list":
+        scales = usual_sizes(profile.sizes[key], profile.counts[key], codes, least)
+        return WeightedList.fit(key, counts[key], codes, least, scales=scales)
+    return (CategoryList if column.kind == "list" else Category).fit(key, counts[key], codes, least)
 
 
 def _combination(name: str, parts: dict[str, Part]) -> Combination:

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit.errors import listing
-from ctrkit.features.cells import CellError, as_clean_text, refuse_any
+from ctrkit.features.cells import CellError, as_clean_text, as_text, refuse_any
+from ctrkit.features.lists import as_lists, is_list
 
 _CLICKS = {"1", "true", "yes"}
 _NON_CLICKS = {"0", "-1", "false", "no"}
@@ -22,6 +23,12 @@ class LabelReader:
         self._usual_seen: list[str] = []
 
     def __call__(self, cells: pa.Array) -> np.ndarray:
+        if is_list(cells.type):  # a PaddleRec slot
+            lengths, items = as_lists(cells, "")
+            refuse_any(lengths != 1, cells, "is no label; every row needs exactly one")
+            cells = items
+        if not pa.types.is_primitive(cells.type) or pa.types.is_null(cells.type):
+            cells = as_text(cells)
         coded = pc.dictionary_encode(cells, null_encoding="encode")
         positions = coded.indices.to_numpy()
         spellings = as_clean_text(coded.dictionary).to_pylist()
@@ -36,7 +43,8 @@ class LabelReader:
                 raise CellError(
                     int((positions == position).argmax()),
                     f"{spelling!r:.60} does not fit a label of two values: 0/1, -1/1, true/false, "
-                    f"yes/no, or any two with --positive; seen so far: {listing(seen, 6)}",
+                    "yes/no, or any two with --positive (counts of clicks need --impressions); "
+                    f"seen so far: {listing(seen, 6)}",
                 )
         return labels[positions]
 

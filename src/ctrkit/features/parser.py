@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit.errors import DataError
-from ctrkit.features import cells
+from ctrkit.features import cells, lists
 from ctrkit.features.labels import LabelReader
-from ctrkit.features.rows import LABEL, TIME, WEIGHT, Key, Rows, Values, list_array
-from ctrkit.features.schema import Column, Schema
+from ctrkit.features.rows import LABEL, TIME, WEIGHT, Key, Rows, Values, list_array, numbers_key
+from ctrkit.features.schema import CODED, Column, Schema
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Hashing, Vocabulary
 from ctrkit.io.source import Block, Source
 
 Coders = dict[str, Vocabulary | Hashing]
+Parsed = TypeVar("Parsed")
 _Reader = tuple[str, Callable[[pa.Array], dict[Key, Values]]]
 # For each part of a timestamp: its length in seconds, how many there are, and the one at time 0.
 CALENDAR = {"hour": (3600, 24, 0), "weekday": (86400, 7, 3)}
@@ -25,9 +27,9 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def new_coders(schema: Schema, hash_buckets: int | None) -> Coders:
     return {
-        column.name: Hashing(hash_buckets) if hash_buckets else Vocabulary()
+        column.vocabulary: Hashing(hash_buckets) if hash_buckets else Vocabulary()
         for column in schema.features
-        if column.kind in ("category", "id", "list")
+        if column.kind in CODED
     }
 
 
@@ -40,54 +42,88 @@ class Parser:
         self.labels = LabelReader(schema.label_values)
         self._coders, self._learn = coders, learn
         self._first_time: float | None = None
-        self._weight: _Reader | None = None
         self._readers: list[_Reader] = [
             (column.name, partial(self._feature, column)) for column in schema.features
         ]
-        for column in schema.columns if labelled else ():
-            if column.kind == "label":
-                self._readers.append((column.name, lambda raw: {LABEL: self.labels(raw)}))
-            elif column.kind == "weight":
-                self._weight = column.name, partial(_weights, column)
-                self._readers.append(self._weight)
+        targets = {c.kind: c for c in schema.columns if labelled and not c.is_feature}
+        targets.pop("ignored", None)
+        self._targets = targets
         for column in schema.columns if learn else ():
             if column.name == schema.time:
                 self._readers.append((column.name, partial(self._order, column)))
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for name, _ in self._readers))
+        targets = [column.name for column in self._targets.values()]
+        return list(dict.fromkeys([*(name for name, _ in self._readers), *targets]))
 
     def __call__(self, block: Block) -> Rows:
-        return _parse(block, self._readers)
+        parsed: dict[Key, Values] = {}
+        for name, read in self._readers:
+            parsed |= _read(block, name, read)
+        return Rows(parsed)
 
     def read(self, source: Source) -> Iterator[Rows]:
-        """The rows that count: those of weight 0 do not even reach a vocabulary."""
+        """The labelled rows that count: those of weight 0 do not even reach a vocabulary."""
         for block in source.blocks(self.columns):
-            if self._weight:
-                block = block.filter(_parse(block, [self._weight])[WEIGHT] > 0)
+            targets = self._read_targets(block)
+            if WEIGHT in targets:
+                counted = targets[WEIGHT] > 0
+                targets = {key: values[counted] for key, values in targets.items()}
+                block = block.filter(counted)
             if len(block.batch):
-                yield self(block)
+                yield Rows(self(block).columns | targets)
+
+    def _read_targets(self, block: Block) -> dict[Key, Values]:
+        label = self._targets["label"]
+        amounts = {
+            kind: _read(block, column.name, partial(_amounts, column))
+            for kind, column in self._targets.items()
+            if kind != "label"
+        }
+        if "impressions" in amounts:
+            labels = _read(block, label.name, partial(_click_shares, label, amounts["impressions"]))
+        else:
+            labels = _read(block, label.name, self.labels)
+        if not amounts:
+            return {LABEL: labels}
+        weights = np.prod(list(amounts.values()), axis=0).clip(max=_LARGEST)
+        return {LABEL: labels, WEIGHT: weights.astype(np.float32)}
 
     def _feature(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
+        key = column.name, ""
         if column.kind == "number":
-            numbers = cells.as_numbers(raw, column.decimal_comma).clip(-_LARGEST, _LARGEST)
-            return {(column.name, ""): numbers.astype(np.float32)}
+            return {key: _float32(cells.as_numbers(raw, column.decimal_comma))}
         if column.kind == "timestamp":
             seconds = cells.as_seconds(raw, column.time_format)
             cells.refuse_any((seconds > 0) & (seconds < _YEAR), raw, "is too small to be a time")
             return {(column.name, part): _calendar_codes(seconds, part) for part in CALENDAR}
-        coder = self._coders[column.name]
-        if column.kind == "list":
-            lengths, items = cells.as_lists(raw, column.separator)
-            codes = coder.encode(items, grow=self._learn)
-            present = codes != MISSING_CODE
-            owners = np.repeat(np.arange(len(raw)), lengths)[present]
-            lists = list_array(np.bincount(owners, minlength=len(raw)), codes[present])
-            return {(column.name, ""): lists}
+        if column.kind == "vector":
+            lengths, values = lists.as_vectors(raw, column.separator, column.length)
+            return {numbers_key(key): list_array(lengths, _float32(values).view(np.int32))}
+        if column.kind in ("list", "weighted list"):
+            return self._items(column, raw)
         text = cells.as_text(raw)
         text = pc.ascii_lower(text) if column.ignore_case else text
-        return {(column.name, ""): coder.encode(text, grow=self._learn)}
+        return {key: self._coders[column.vocabulary].encode(text, grow=self._learn)}
+
+    def _items(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
+        key, found = (column.name, ""), {}
+        if column.kind == "list":
+            lengths, items = lists.as_lists(raw, column.separator)
+            present = np.ones(len(items), bool)
+        else:
+            lengths, items, weights = lists.as_weighted_lists(raw, column.separator)
+            weights = _float32(weights)
+            present = np.abs(weights) > 0  # a sparse matrix leaves its zeros out, or does not
+            found[numbers_key(key)] = weights.view(np.int32)
+        found[key] = self._coders[column.vocabulary].encode(items, grow=self._learn)
+        present &= found[key] != MISSING_CODE
+        if not present.all():
+            owners = np.repeat(np.arange(len(raw)), lengths)[present]
+            lengths = np.bincount(owners, minlength=len(raw))
+            found = {key: values[present] for key, values in found.items()}
+        return {key: list_array(lengths, values) for key, values in found.items()}
 
     def _order(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
         """Times counted from the first one, which float32 holds finely enough to order rows."""
@@ -99,21 +135,30 @@ class Parser:
         return {TIME: since.astype(np.float32)}
 
 
-def _parse(block: Block, readers: list[_Reader]) -> Rows:
-    parsed: dict[Key, Values] = {}
-    for name, read in readers:
-        try:
-            parsed |= read(block.batch[name])
-        except cells.CellError as error:
-            raise DataError(f"{block.place(error.row)}, column {name!r}: {error}") from None
-    return Rows(parsed)
+def _read(block: Block, name: str, read: Callable[[pa.Array], Parsed]) -> Parsed:
+    try:
+        return read(block.batch[name])
+    except cells.CellError as error:
+        raise DataError(f"{block.place(error.row)}, column {name!r}: {error}") from None
 
 
-def _weights(column: Column, raw: pa.Array) -> dict[Key, Values]:
-    weights = cells.as_numbers(raw, column.decimal_comma)
-    allowed = (weights >= 0) & (weights <= _LARGEST)
-    cells.refuse_any(~allowed, raw, "is no weight; each must be a number, 0 or more")
-    return {WEIGHT: weights.astype(np.float32)}
+def _float32(numbers: np.ndarray) -> np.ndarray:
+    return numbers.clip(-_LARGEST, _LARGEST).astype(np.float32)
+
+
+def _amounts(column: Column, raw: pa.Array) -> np.ndarray:
+    amounts = cells.as_numbers(raw, column.decimal_comma, remedy="")
+    what = "weight" if column.kind == "weight" else "count"
+    allowed = (amounts >= 0) & (amounts <= _LARGEST)
+    cells.refuse_any(~allowed, raw, f"is no {what}; each must be a number, 0 or more")
+    return amounts
+
+
+def _click_shares(column: Column, impressions: np.ndarray, raw: pa.Array) -> np.ndarray:
+    """An aggregated row stays one row, so that a split or a fold never parts its two classes."""
+    clicks = _amounts(column, raw)
+    cells.refuse_any(clicks > impressions, raw, "is more clicks than the row has impressions")
+    return np.asarray(clicks / np.where(impressions, impressions, 1), np.float32)
 
 
 def _calendar_codes(seconds: np.ndarray, part: str) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ctrkit.features.rows import LABEL, LOT, WEIGHT, Key, Rows, list_parts
+from ctrkit.features.rows import LABEL, LOT, NUMBERS, WEIGHT, Key, Rows, list_parts, numbers_key
 from ctrkit.features.vocabulary import MISSING_CODE, with_room
 from ctrkit.jit import kernel, unsigned
 
@@ -16,19 +16,21 @@ _SAMPLE_ROWS = 40_000
 @dataclass
 class Profile:
     rows: int = 0
-    clicks: int = 0
+    # Rows with a non-click, and with a click. An aggregated row may be both.
+    classes: np.ndarray = field(default_factory=lambda: np.zeros(2, int))
     weight: float = 0.0
     click_weight: float = 0.0
     counts: dict[Key, np.ndarray] = field(default_factory=dict)  # of each code
     missing: dict[Key, np.ndarray] = field(default_factory=dict)  # among non-clicks and clicks
     ranges: dict[Key, tuple[float, float]] = field(default_factory=dict)  # of numbers
-    samples: dict[Key, np.ndarray] = field(default_factory=dict)  # of numbers that are present
+    samples: dict[Key, np.ndarray] = field(default_factory=dict)  # of present numbers, vectors
+    sizes: dict[Key, np.ndarray] = field(default_factory=dict)  # of each code's weights, summed
 
     def add(self, rows: Rows) -> None:
         labels = rows[LABEL]
         weights = rows.weights.astype(np.float64)
         self.rows += len(rows)
-        self.clicks += int(labels.sum())
+        self.classes += np.count_nonzero(labels < 1), np.count_nonzero(labels)
         self.weight += float(weights.sum())
         self.click_weight += float((weights * labels).sum())
         for key, values in rows.columns.items():
@@ -37,7 +39,14 @@ class Profile:
             if not isinstance(values, np.ndarray):
                 lengths, items = list_parts(values)
                 absent = lengths == 0
-                self._count(key, items)
+                if key[1] != NUMBERS:
+                    self._count(key, items)
+                elif (key := (key[0], "")) in rows.columns:
+                    self._weigh(key, list_parts(rows[key])[1], items.view(np.float32))
+                    continue
+                elif numbers_key(key) not in self.samples and len(items):
+                    vectors = items.view(np.float32).reshape(-1, lengths.max())
+                    self.samples[numbers_key(key)] = vectors
             elif values.dtype == np.int32:
                 absent = values == MISSING_CODE
                 self._count(key, values)
@@ -52,6 +61,11 @@ class Profile:
         counts = self.counts.get(key, np.zeros(2, np.uint32))
         self.counts[key] = with_room(counts, int(codes.max(initial=0)) + 1)
         _add_counts(codes, self.counts[key])
+
+    def _weigh(self, key: Key, codes: np.ndarray, weights: np.ndarray) -> None:
+        sizes = with_room(self.sizes.get(key, np.zeros(2)), int(codes.max(initial=0)) + 1)
+        np.add.at(sizes, codes, np.abs(weights).astype(np.float64))
+        self.sizes[key] = sizes
 
     def _measure(self, key: Key, values: np.ndarray, absent: np.ndarray) -> None:
         low, high = self.ranges.get(key, (np.inf, -np.inf))

@@ -13,6 +13,7 @@ Key = tuple[str, str]
 LABEL, WEIGHT = ("", "label"), ("", "weight")
 # What can order the rows for a split: the time of the event, or a number drawn at random.
 TIME, LOT = ("", "time"), ("", "lot")
+NUMBERS = "numbers"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Rows:
             return np.concatenate(arrays) if is_scalar else pa.concat_arrays(arrays)
 
         return Rows({key: join([piece[key] for piece in pieces]) for key in pieces[0].columns})
+
+
+def numbers_key(key: Key) -> Key:
+    """Of the lists that hold a column's weights or vectors, as the bits of float32 numbers."""
+    return key[0], NUMBERS
 
 
 def list_array(lengths: np.ndarray, items: np.ndarray) -> pa.ListArray:

@@ -1,11 +1,13 @@
 """How each column of the data is read."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ctrkit.io.part import Expected
 
-Kind = Literal["category", "id", "number", "list", "timestamp", "label", "weight", "ignored"]
+Feature = Literal["category", "id", "number", "list", "weighted list", "vector", "timestamp"]
+Kind = Feature | Literal["label", "weight", "impressions", "ignored"]
+CODED = ("category", "id", "list", "weighted list")
 DECLARED = "declared"
 
 
@@ -18,10 +20,16 @@ class Column:
     ignore_case: bool = False  # true and false are spelled differently by every writer
     decimal_comma: bool = False
     time_format: str | None = None
+    length: int = 0  # of a vector
+    shares: str | None = None  # the column whose vocabulary and table rows it uses
 
     @property
     def is_feature(self) -> bool:
-        return self.kind not in ("label", "weight", "ignored")
+        return self.kind in get_args(Feature)
+
+    @property
+    def vocabulary(self) -> str:
+        return self.shares or self.name
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ class Schema:
         """What a file to score may look like: as in training, or without label and weight."""
         layouts = {
             tuple(column.name for column in self.columns if column.kind not in absent): None
-            for absent in ((), ("label",), ("label", "weight"))
+            for absent in ((), ("label",), ("label", "weight", "impressions"))
         }
         return Expected([column.name for column in self.features], list(layouts))
 

@@ -16,7 +16,8 @@ _LEAST_CLICKS = 10
 
 def screen(schema: Schema, profile: Profile) -> Schema:
     def screened(column: Column) -> Column:
-        if column.is_feature and column.reason != DECLARED and (flaw := _flaw(column, profile)):
+        is_declared = column.reason == DECLARED or column.shares
+        if column.is_feature and not is_declared and (flaw := _flaw(column, profile)):
             return Column(column.name, "ignored", flaw)
         return column
 
@@ -30,7 +31,7 @@ def screen(schema: Schema, profile: Profile) -> Schema:
 def _flaw(column: Column, profile: Profile) -> str | None:
     key = (column.name, "hour" if column.kind == "timestamp" else "")
     missing = profile.missing[key]
-    classes = np.array([profile.rows - profile.clicks, profile.clicks])
+    classes = np.array([profile.rows - profile.classes[1], profile.classes[1]])
     present = classes - missing
     if not present.any():
         return "always empty"
@@ -38,7 +39,7 @@ def _flaw(column: Column, profile: Profile) -> str | None:
         for side, name in ((1, "clicks"), (0, "non-clicks")):
             if present[side] >= classes[side] / 2 and present[1 - side] <= present[side] / 1000:
                 return f"filled only for {name}, which gives the label away"
-    if column.kind in ("timestamp", "list") or missing.any():
+    if column.kind not in ("number", "category", "id") or missing.any():
         return None
     if column.kind == "number":
         low, high = profile.ranges[key]

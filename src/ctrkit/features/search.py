@@ -54,6 +54,8 @@ class _Booster:
 
 
 def find_combinations(rows: Rows, parts: dict[str, Part], most: int, threads: int) -> Names:
+    if len(parts) < 2:
+        return ()
     booster = _Booster(rows, parts)
 
     def scored(candidates: list[Names]) -> dict[Names, float]:

@@ -29,6 +29,10 @@ class Vocabulary:
         if values is not None:
             self.encode(values, grow=True)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """joblib hands its workers read-only arrays, which the kernel does not take."""
+        return Vocabulary.from_state, (self.state(),)
+
     def __len__(self) -> int:
         """The number of codes, the two reserved ones included."""
         return FIRST_CODE + self._size

@@ -1,5 +1,6 @@
 """Writing a stream of batches as Parquet or delimited text, chosen by the file's name."""
 
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -43,7 +44,10 @@ def _for_text(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def _cells(column: pa.Array) -> pa.Array:
     if pa.types.is_nested(column.type):
-        column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
+        try:
+            column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
+        except (pa.ArrowNotImplementedError, pa.ArrowTypeError, pa.ArrowInvalid):
+            column = pa.array(json.dumps(cell, default=str) for cell in column.to_pylist())
     if pa.types.is_primitive(column.type):
         return column
     column = column.cast(pa.string())

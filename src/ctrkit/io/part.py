@@ -1,12 +1,16 @@
 """What every kind of input has in common."""
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import pyarrow as pa
 
+from ctrkit.errors import DataError
+
 MAX_COLUMNS = 10_000
+# Of a line of text or a cell. A line has to fit in one of the 32 blocks that Arrow reads ahead.
+MAX_BYTES = 2 << 20
 BLOCK_CELLS = 1 << 20
 
 
@@ -24,18 +28,28 @@ class Expected:
         return bool(known) and all(name.isdecimal() for name in known)
 
 
-class Part(Protocol):
+class Part(ABC):
     """One file or frame."""
 
     name: str
     columns: list[str]
+    # The columns that the format itself marks as "label", "weight" or "ignored".
+    roles: Mapping[str, str] = {}
+    # Whether a row names only the columns that it fills. `batches` then takes any name.
+    omits_empty = False
 
+    @abstractmethod
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
 
     def place(self, row: int) -> str:
         """Where a user finds the data row with this index."""
-        ...
+        return f"{self.name}, row {row} (from 0)"
 
 
 def block_rows(columns: Sequence[str]) -> int:
     return max(256, BLOCK_CELLS // max(16, len(columns)))
+
+
+def limit_columns(name: str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise DataError(f"{name} has {count:,} columns or more; the limit is {MAX_COLUMNS:,}")

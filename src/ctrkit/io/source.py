@@ -1,20 +1,19 @@
 """Whatever the user passed as data, as one stream of blocks."""
 
-import glob
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ctrkit.errors import DataError, listing
-from ctrkit.io.part import MAX_COLUMNS, Expected, Part
-from ctrkit.io.tables import Frame, ParquetFile
-from ctrkit.io.text import TextFile
+from ctrkit.io.formats import open_part
+from ctrkit.io.part import Expected, Part, limit_columns
+from ctrkit.io.paths import data_paths
+from ctrkit.io.sparse import SparseFile
+from ctrkit.io.tables import Frame
 from ctrkit.threads import read_ahead
 
 
@@ -38,14 +37,20 @@ class Block:
 class Source:
     def __init__(self, data: Any, expected: Expected, encoding: str = "utf-8") -> None:
         paths = data_paths(data)
-        self.parts = [_open(path, expected, encoding) for path in paths] or [Frame(data)]
-        self.name = self.parts[0].name
-        self.columns = self.parts[0].columns
+        self.parts = [open_part(path, expected, encoding) for path in paths] or [Frame(data)]
         for part in self.parts:
             _check_names(part)
+        self.name = self.parts[0].name
+        named = [part for part in self.parts if part.omits_empty or part is self.parts[0]]
+        self.columns = list(dict.fromkeys(name for part in named for name in part.columns))
+        self.roles = {name: role for part in named for name, role in part.roles.items()}
+        limit_columns(self.name, len(self.columns))
+
+    def spelled(self, names: Sequence[str]) -> list[str]:
+        return _required(names, self.name, self.columns)
 
     def blocks(self, columns: Sequence[str]) -> Iterator[Block]:
-        spellings = [spelled(columns, part) for part in self.parts]
+        spellings = [self._spelled_in(part, columns) for part in self.parts]
 
         def read() -> Iterator[Block]:
             for part, names in zip(self.parts, spellings, strict=True):
@@ -58,54 +63,40 @@ class Source:
 
         return read_ahead(read())
 
+    def _spelled_in(self, part: Part, names: Sequence[str]) -> list[str]:
+        if not part.omits_empty:
+            return _required(names, part.name, part.columns)
+        if not isinstance(part, SparseFile):
+            self.spelled(names)
+            found = _spellings(names, part.columns)
+            return [found[name] or name for name in names]
+        # An absent namespace is an empty one, unless the file is of another layout altogether.
+        features = set(names) - self.roles.keys()
+        if features and features.isdisjoint(self.columns):
+            raise DataError(_lacks(self.name, list(names), self.columns))
+        return list(names)
 
-def data_paths(data: Any) -> list[Path]:
-    """The files that `data` names through paths, globs and folders; none if it is a table."""
-    if isinstance(data, str | PathLike):
-        data = [data]
-    if not isinstance(data, list | tuple) or all(isinstance(row, Mapping) for row in data):
-        return []
-    if not all(isinstance(item, str | PathLike) for item in data):
-        raise DataError("a list of data must hold only paths or only dicts")
-    return [path for item in data for path in _expand(Path(item).expanduser())]
+
+def _spellings(names: Sequence[str], columns: list[str]) -> dict[str, str | None]:
+    """Each name as the columns spell it: exactly, or else in another letter case."""
+    spelling = {column.casefold(): column for column in columns}
+    spelling |= {column: column for column in columns}
+    return {name: spelling.get(name) or spelling.get(name.casefold()) for name in names}
 
 
-def spelled(names: Sequence[str], part: Part) -> list[str]:
-    """`names` as the part spells them: exactly, or else in another letter case."""
-    spelling = {column.casefold(): column for column in part.columns}
-    spelling |= {column: column for column in part.columns}
-    found = {name: spelling.get(name) or spelling.get(name.casefold()) for name in names}
+def _required(names: Sequence[str], where: str, columns: list[str]) -> list[str]:
+    found = _spellings(names, columns)
     if missing := [name for name, column in found.items() if column is None]:
-        raise DataError(
-            f"{part.name} has no column {listing(missing)}; it has {listing(part.columns)}"
-        )
+        raise DataError(_lacks(where, missing, columns))
     return [found[name] or name for name in names]
 
 
-def _expand(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    if path.is_dir():
-        # Spark and Hadoop leave _SUCCESS and .crc files beside the data.
-        matches = [entry for entry in path.iterdir() if not entry.name.startswith(("_", "."))]
-    elif path.exists():
-        raise DataError(f"{path} is a pipe or a device; save the data to a file first")
-    else:
-        matches = [Path(match) for match in glob.glob(str(path), recursive=True)]
-    if not matches:
-        raise DataError(f"there is no data at {path}")
-    return list(dict.fromkeys(file for match in sorted(matches) for file in _expand(match)))
-
-
-def _open(path: Path, expected: Expected, encoding: str) -> Part:
-    with path.open("rb") as file:
-        is_parquet = file.read(4) == b"PAR1"
-    return ParquetFile(path) if is_parquet else TextFile(path, expected, encoding)
+def _lacks(where: str, missing: list[str], columns: list[str]) -> str:
+    return f"{where} has no column {listing(missing)}; it has {listing(columns)}"
 
 
 def _check_names(part: Part) -> None:
-    if len(part.columns) > MAX_COLUMNS:
-        raise DataError(f"{part.name} has {len(part.columns)} columns; the limit is {MAX_COLUMNS}")
+    limit_columns(part.name, len(part.columns))
     if repeated := [name for name, count in Counter(part.columns).items() if count > 1]:
         raise DataError(
             f"{part.name} has more than one column named {listing(repeated)}; "

@@ -1,8 +1,6 @@
 """Delimited text, plain or compressed. Every cell is read as text; the schema casts it later."""
 
-import codecs
 import csv
-import io
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,24 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from ctrkit.errors import DataError, SettingsError
-from ctrkit.io.part import Expected
-
-# A record has to fit in a block. Arrow reads up to 32 blocks ahead, which bounds their size.
-MAX_RECORD_BYTES = 2 << 20
-_HEAD_CHARACTERS = 1 << 15
-_MOST_TITLE_LINES = 20
+from ctrkit.errors import DataError
+from ctrkit.io.lines import MOST_TITLE_LINES, Lines
+from ctrkit.io.part import MAX_BYTES, Expected, Part, limit_columns
+from ctrkit.io.sql import connect
 
 
-class TextFile:
-    def __init__(self, path: Path, expected: Expected, encoding: str) -> None:
-        self.name = str(path)
-        self._path = path
-        try:
-            self._encoding = codecs.lookup(encoding).name
-        except LookupError:
-            raise SettingsError(f"encoding: {encoding!r} is not a known encoding") from None
-        lines = self._head()
+class TextFile(Part):
+    def __init__(self, file: Lines, expected: Expected) -> None:
+        self.name, self._file, lines = file.name, file, file.head
+        # Before the sniffer, which is slow on very wide files. No list is this long in a header.
+        limit_columns(self.name, 1 + max(map(lines[0].count, ",;\t")) * (not expected.positional))
         header_line = None if expected.positional else _line_naming(expected.names, lines)
         self._title_lines = header_line or 0
         self._delimiter, self._quoted, seems_headed = _sniff("".join(lines[self._title_lines :]))
@@ -59,12 +50,12 @@ class TextFile:
             return
         try:
             reader = arrow_csv.open_csv(
-                pa.input_stream(self._path),
+                pa.input_stream(self._file.path),
                 arrow_csv.ReadOptions(
                     column_names=self.columns,
                     skip_rows=self._header_end,
-                    block_size=MAX_RECORD_BYTES,
-                    encoding=self._encoding.removesuffix("-sig").replace("utf-8", "utf8"),
+                    block_size=MAX_BYTES,
+                    encoding=self._file.encoding.removesuffix("-sig").replace("utf-8", "utf8"),
                 ),
                 arrow_csv.ParseOptions(
                     delimiter=self._delimiter,
@@ -92,42 +83,11 @@ class TextFile:
         line, _ = next(islice(self._data_records(), row, None))
         return f"{self.name}, line {line}"
 
-    def _lines(self) -> Iterator[str]:
-        encoding = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
-        number = 0
-        try:
-            stream = pa.input_stream(self._path)
-            with io.TextIOWrapper(stream, encoding, "surrogateescape", newline="") as text:
-                while line := text.readline(MAX_RECORD_BYTES):
-                    number += 1
-                    if len(line) == MAX_RECORD_BYTES:
-                        raise DataError(f"{self.name}, line {number}: longer than the 2 MiB limit")
-                    if re.search("[\0\udc80-\udcff]", line):
-                        raise DataError(
-                            f"{self.name}, line {number}: not {self._encoding} text; "
-                            "if it is text, name its encoding with --encoding"
-                        )
-                    yield line
-        except (OSError, UnicodeError) as error:
-            raise DataError(f"cannot read {self.name}: {error}") from None
-
-    def _head(self) -> list[str]:
-        lines: list[str] = []
-        size = 0
-        for line in self._lines():
-            lines.append(line)
-            size += len(line)
-            if size > _HEAD_CHARACTERS and len(lines) > _MOST_TITLE_LINES:
-                break
-        if not any(line.strip() for line in lines):
-            raise DataError(f"{self.name} is empty")
-        return lines
-
     def _records(self) -> Iterator[tuple[int, int, list[str]]]:
         """Each record below the title, with the lines it starts and ends on."""
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
         reader = csv.reader(
-            islice(self._lines(), self._title_lines, None),
+            islice(self._file, self._title_lines, None),
             delimiter=self._delimiter,
             quoting=csv.QUOTE_MINIMAL if self._quoted else csv.QUOTE_NONE,
         )
@@ -170,7 +130,7 @@ class TextFile:
 def _line_naming(names: Sequence[str], lines: list[str]) -> int | None:
     """The first line near the top that holds most of `names`. Anything above it is a title."""
     wanted = {name.casefold() for name in names}
-    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
+    for number, line in enumerate(lines[:MOST_TITLE_LINES]):
         cells = {cell.strip().strip('"').casefold() for cell in re.split("[,;|\t]", line)}
         if len(cells & wanted) > len(wanted) / 2:
             return number
@@ -182,8 +142,7 @@ def _sniff(head: str) -> tuple[str, bool, bool]:
     """The delimiter, whether quotes are syntax, and whether the first row looks like a header."""
     import duckdb
 
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=dict(offline)) as database:
+    with tempfile.TemporaryDirectory() as folder, connect() as database:
         sample = Path(folder, "head.csv")
         sample.write_text(re.sub("\r\n?", "\n", head).lstrip("\n"), encoding="utf-8", newline="")
         query = """SELECT len(Columns), Delimiter, Quote, HasHeader

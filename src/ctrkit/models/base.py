@@ -65,6 +65,7 @@ class Network(nn.Module):
     needs: Needs = Needs(vectors=True)
     # Settings in which this model differs from the preset's usual choice.
     defaults: Mapping[str, Any] = {}
+    plain_defaults: Mapping[str, Any] = {}  # the same, only where no features are derived
     # A batch is run this many rows at a time, so that its activations stay in cache.
     tile_rows: int = 2048
     # Whether a GPU may record one step and replay it. If so, a pass must run the same operations

@@ -1,5 +1,6 @@
+from types import MappingProxyType
+
 from ctrkit.embedding.table import Needs
-from ctrkit.models.base import SHALLOW
 from ctrkit.models.fm import FM
 
 
@@ -7,4 +8,4 @@ class FFM(FM):
     """FM in which a value has one vector for each other field (Juan et al., 2016)."""
 
     needs = Needs(linear=True, pairs=True, field_aware=True)
-    defaults = SHALLOW | {"embedding_dim": 4}
+    defaults = MappingProxyType({"embedding_dim": 4})

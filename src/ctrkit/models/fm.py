@@ -1,6 +1,7 @@
 from torch import Tensor
 
 from ctrkit.embedding.table import Embedded, Needs
+from ctrkit.models.base import SHALLOW, Network
 from ctrkit.models.lr import LR
 
 
@@ -8,6 +9,8 @@ class FM(LR):
     """A factorisation machine: a dot product for each pair of values (Rendle, 2010)."""
 
     needs = Needs(linear=True, pairs=True)
+    # Among many ramps and statistics, the pair term overshoots at a high rate.
+    defaults, plain_defaults = Network.defaults, SHALLOW
 
     def forward(self, batch: Embedded) -> Tensor:
         return self.bias + batch.linear + batch.pairs.sum(1)

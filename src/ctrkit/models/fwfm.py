@@ -11,7 +11,7 @@ from ctrkit.models.layers import Head
 class FwFM(Network):
     """FM with a learned strength for each pair of fields (Pan et al., 2018)."""
 
-    defaults = SHALLOW
+    plain_defaults = SHALLOW
 
     def __init__(self, spec: Spec, *, first_order: Literal["values", "fields"] = "values") -> None:
         super().__init__()

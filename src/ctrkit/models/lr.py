@@ -1,3 +1,6 @@
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -9,7 +12,7 @@ class LR(Network):
     """Logistic regression: one weight for each value."""
 
     needs = Needs(linear=True)
-    defaults = SHALLOW
+    defaults: Mapping[str, Any] = SHALLOW
     tile_rows = 8192
 
     def __init__(self, spec: Spec) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ctrkit.errors import DataError
+from ctrkit.analysis.suspicions import differences, perfect_predictors
+from ctrkit.errors import DataError, SettingsError
 from ctrkit.features.cache import Cut, RowCache, scratch_file
-from ctrkit.features.infer import infer_schema, open_training_data
+from ctrkit.features.infer import infer_schema
 from ctrkit.features.parser import Coders, Parser, new_coders
 from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import LOT, TIME, Key, Rows
@@ -49,6 +50,7 @@ class Dataset:
     train: Subset
     train_profile: Profile
     valid: Subset | None
+    warnings: list[str]
 
     @property
     def held_out(self) -> Subset | None:
@@ -56,9 +58,26 @@ class Dataset:
 
 
 def prepare(
-    data: Any, valid: Any, settings: Settings, cleanup: ExitStack, reporter: Reporter
+    source: Source, valid: Any, settings: Settings, cleanup: ExitStack, reporter: Reporter
 ) -> Dataset:
     """Parse the data once. The caches live until `cleanup` closes."""
+    dataset = _split(source, valid, settings, cleanup, reporter)
+    warnings = list(perfect_predictors(dataset.schema, _sample(dataset.everything)))
+    if dataset.valid:
+        profiles = dataset.train_profile, profile_of(dataset.valid.windows())
+        warnings += differences(dataset.schema, *profiles)
+    for warning in warnings:
+        reporter.say(f"Warning: {warning}.")
+    return replace(dataset, warnings=warnings)
+
+
+def _sample(rows: Subset) -> Rows:
+    return next(rows.windows(np.random.default_rng(0)))
+
+
+def _split(
+    source: Source, valid: Any, settings: Settings, cleanup: ExitStack, reporter: Reporter
+) -> Dataset:
     shuffling, splitting = np.random.default_rng([settings.seed, 0]).spawn(2)
 
     def cached(blocks: Iterator[Rows]) -> Subset:
@@ -69,8 +88,9 @@ def prepare(
         pa.default_memory_pool().release_unused()  # the table is about to need it
         return Subset(cache, cache.rows)
 
-    source = open_training_data(data, settings)
     schema = infer_schema(source, settings)
+    if not schema.named("label"):
+        raise SettingsError("name the column to predict with --label")
     valid_source = None if valid is None else Source(valid, schema.expected(), settings.encoding)
     coders = new_coders(schema, settings.hash_buckets)
     parser = Parser(schema, coders, labelled=True, learn=True)
@@ -82,7 +102,7 @@ def prepare(
     reporter.columns(schema.columns)
     if not schema.features:
         raise DataError(f"{source.name} has no column to learn from besides the label")
-    whole = Dataset(schema, coders, everything, profile, everything, profile, None)
+    whole = Dataset(schema, coders, everything, profile, everything, profile, None, [])
     if valid_source:
         validation = cached(Parser(schema, coders, labelled=True).read(valid_source))
         if not validation.rows:
@@ -93,7 +113,7 @@ def prepare(
     cut = _held_out_cut(everything, TIME if schema.time else LOT)
     train = Subset(everything.cache, 0, cut._replace(later=False))
     train_profile = profile_of(train.windows())
-    if not 0 < train_profile.clicks < train_profile.rows or train_profile.rows == profile.rows:
+    if not train_profile.classes.all() or train_profile.rows == profile.rows:
         return whole
     held_out = cached(everything.cache.windows(where=cut))
     how = f"the latest by {schema.time!r}" if schema.time else "chosen at random"
@@ -119,9 +139,9 @@ def _held_out_cut(rows: Subset, key: Key) -> Cut:
 
 def _require_both_classes(profile: Profile, source: Source) -> None:
     if not profile.rows:
-        raise DataError(f"{source.name} has no rows with a weight above 0")
-    if profile.clicks in (0, profile.rows):
-        which = "every" if profile.clicks else "no"
+        raise DataError(f"{source.name} has no rows that count: every weight is zero")
+    if not profile.classes.all():
+        which = "every" if profile.classes[1] else "no"
         raise DataError(
             f"{which} row of {source.name} is a click, and training needs both classes; "
             "check --label and --positive"

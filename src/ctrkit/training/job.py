@@ -15,6 +15,7 @@ from ctrkit.errors import DataError, DivergedError, SettingsError
 from ctrkit.features.cache import scratch_file
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fitting import Recipe, fit_encoder, limited_to
+from ctrkit.features.infer import open_training_data
 from ctrkit.models.registry import checked_options
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan, Settings
@@ -143,6 +144,7 @@ class Job:
                 "fit": ended - prepared,
                 "total": ended - self._started,
             },
+            "warnings": data.warnings,
             "history": runs[0].history,
         }
         states = [learner.optimizer_state() for learner in learners]
@@ -210,12 +212,10 @@ def with_options(settings: Settings) -> Settings:
 @contextmanager
 def open_job(data: Any, valid: Any, settings: Settings, reporter: Reporter) -> Iterator[Job]:
     started = time.perf_counter()
-    if settings.label is None:
-        raise SettingsError("name the column to predict with --label")
     device = choose_device(settings.device)
     with ExitStack() as cleanup:
         threads = cleanup.enter_context(using_threads(settings.threads))
         if device.type == "cuda":
             cleanup.enter_context(torch.cuda.device(device))
-        dataset = prepare(data, valid, settings, cleanup, reporter)
+        dataset = prepare(open_training_data(data, settings), valid, settings, cleanup, reporter)
         yield Job(dataset, device, threads, reporter, started)

@@ -91,4 +91,5 @@ def _build(encoder: Encoder, plan: Plan) -> tuple[Table, Network]:
     network = network_type(plan.model)(spec, **plan.options).float()
     if not network.needs.linear and (plan.crosses or plan.first_order_optimizer == "ftrl"):
         raise SettingsError(f"crosses and FTRL act on the linear term, and {plan.model} has none")
-    return Table(network.needs, spec.dim, spec.is_number, encoder.vector_of_field), network
+    layout = encoder.vector_of_field, encoder.owners
+    return Table(network.needs, spec.dim, spec.is_number, *layout), network

@@ -37,10 +37,11 @@ def make_plan(
         choices |= _auto(dataset, combinations, is_best)
         if settings.penalty is None and settings.unknown_prior is None:
             choices["penalty_step"] = 4.0
-    own = dict(network_type(settings.model).defaults)
-    if settings.preset != "plain":
-        own.pop("learning_rate", None)  # with statistics, even a shallow model needs no high rate
-    choices |= own
+    network = network_type(settings.model)
+    choices |= {
+        **network.defaults,
+        **(network.plain_defaults if settings.preset == "plain" else {}),
+    }
     choices["patience"] = _PATIENCE_EPOCHS * (settings.validations or choices["validations"])
     unset = {name: value for name, value in choices.items() if getattr(settings, name) is None}
     return replace(settings, **unset)

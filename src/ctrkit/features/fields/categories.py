@@ -27,7 +27,7 @@ class Category:
 
     @classmethod
     def fit(cls, key: Key, counts: np.ndarray, codes: int, min_count: int, **rest: Any) -> Self:
-        counts = _resized(counts, codes)
+        counts = resized(counts, codes)
         kept = _kept(counts, min_count)
         return cls(
             key, (np.cumsum(kept) * kept).astype(np.int32), counts, int(kept.sum()) + 1, **rest
@@ -35,7 +35,7 @@ class Category:
 
     def limited_to(self, counts: np.ndarray, min_count: int) -> Self:
         """The same rows, but values that are too rare by these counts are unknown."""
-        counts = _resized(counts, len(self.counts))
+        counts = resized(counts, len(self.counts))
         return replace(self, row_of_code=self.row_of_code * _kept(counts, min_count), counts=counts)
 
     def entries(self, rows: Rows) -> int:
@@ -56,10 +56,15 @@ class CategoryList(Category):
         return len(rows[self.key].flatten())
 
     def encode(self, rows: Rows, out: Out, training: Training) -> None:
+        lengths, _ = self.find_rows(rows, out, training)
+        out.weights[:] = np.repeat(1 / np.maximum(lengths, 1), lengths)
+
+    def find_rows(self, rows: Rows, out: Out, training: Training) -> tuple[np.ndarray, np.ndarray]:
+        """Fill all but the weights, and return the lists' lengths and items."""
         lengths, items = list_parts(rows[self.key])
         out.offsets[0], out.offsets[1:] = out.first_entry, out.first_entry + np.cumsum(lengths)
         _find_rows(items, self.row_of_code, self.counts, training, out)
-        out.weights[:] = np.repeat(1 / np.maximum(lengths, 1), lengths)
+        return lengths, items
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ def _kept(counts: np.ndarray, min_count: int) -> np.ndarray:
     return kept
 
 
-def _resized(counts: np.ndarray, size: int) -> np.ndarray:
+def resized(counts: np.ndarray, size: int) -> np.ndarray:
     return counts[:size] if len(counts) >= size else np.pad(counts, (0, size - len(counts)))
 
 

@@ -1,0 +1,98 @@
+"""Cells that hold several values, natively or as text: lists, weighted lists and vectors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrkit.features.cells import CellError, as_numbers, as_text, refuse_any
+
+MAX_LIST_ITEMS = 100_000
+BRACKETED = r"(?s)^\s*\[[^\[\]]*\]\s*$"
+_MARK = "\x1f"
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_nested(kind) and hasattr(kind, "value_type"))
+
+
+def holds_pairs(kind: pa.DataType) -> bool:
+    """A map, or a list of structs of two fields."""
+    item = pa.struct([kind.key_field, kind.item_field]) if pa.types.is_map(kind) else None
+    item = kind.value_type if item is None and is_list(kind) else item
+    return item is not None and pa.types.is_struct(item) and item.num_fields == 2
+
+
+def as_lists(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
+    """Each row's number of items, and all the items in order, as text."""
+    lengths, items = _flattened(cells, separator)
+    with _blaming_rows(lengths):
+        return lengths, as_text(items)
+
+
+def as_weighted_lists(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array, np.ndarray]:
+    """The same, and each item's weight: what follows its last colon, or else 1."""
+    lengths, items = _flattened(cells, separator)
+    with _blaming_rows(lengths):
+        if holds_pairs(cells.type):
+            names, weights = items.flatten()
+            return lengths, as_text(names), as_numbers(weights, remedy="")
+        text = as_text(items).fill_null("")
+        weighed = pc.binary_join_element_wise(text, "1", ":")
+        text = pc.if_else(pc.match_substring(text, ":"), text, weighed)
+        halves = pc.split_pattern(text, ":", max_splits=1, reverse=True)
+        weights = as_numbers(pc.list_element(halves, 1), remedy="")
+        return lengths, pc.list_element(halves, 0), weights
+
+
+def as_vectors(cells: pa.Array, separator: str, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number of values, which is `length` or 0, and all the values."""
+    lengths, items = _flattened(cells, separator)
+    with _blaming_rows(lengths):
+        values = as_numbers(items, remedy="")
+    # Such as the text "[]" or "NA".
+    is_blank = lengths == 1
+    is_blank[is_blank] = np.isnan(values[(lengths.cumsum() - 1)[is_blank]])
+    if is_blank.any():
+        values, lengths = values[~is_blank.repeat(lengths)], lengths * ~is_blank
+    wrong = (lengths != 0) & (lengths != length)
+    refuse_any(wrong, cells, f"is not a vector of {length} numbers, like the others")
+    return lengths, values
+
+
+def _flattened(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
+    lists = cells
+    if pa.types.is_map(cells.type):
+        lists = cells.cast(pa.list_(pa.struct([cells.type.key_field, cells.type.item_field])))
+    elif not is_list(cells.type):
+        lists = _split(as_text(cells), separator)
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    refuse_any(lengths > MAX_LIST_ITEMS, cells, f"has more than {MAX_LIST_ITEMS:,} items")
+    return lengths, lists.flatten()
+
+
+def _split(text: pa.Array, separator: str) -> pa.Array:
+    text = pc.ascii_trim_whitespace(text)
+    if not pc.starts_with(text, "[").true_count:
+        is_space = separator == " "
+        return pc.ascii_split_whitespace(text) if is_space else pc.split_pattern(text, separator)
+    # As pandas, NumPy and JSON write them: ['a', 'b'], ["a","b"], [1, 2] or [1 2].
+    inner = pc.ascii_trim_whitespace(pc.ascii_trim(text, "[]"))
+    marked = pc.replace_substring_regex(inner, r"\s*,\s*|\s+", _MARK)
+    if (is_quoted := pc.match_substring_regex(inner, "^['\"]")).true_count:
+        quoted = pc.replace_substring_regex(inner, r"""['"](\s*,\s*|\s+)['"]""", _MARK)
+        marked = pc.if_else(is_quoted, pc.ascii_trim(quoted, "'\""), marked)
+    plain = pc.replace_substring(text, separator, _MARK)
+    marked = pc.if_else(pc.match_substring_regex(text, BRACKETED), marked, plain)
+    return pc.split_pattern(marked, _MARK)
+
+
+@contextmanager
+def _blaming_rows(lengths: np.ndarray) -> Iterator[None]:
+    try:
+        yield
+    except CellError as error:
+        row = int(np.searchsorted(lengths.cumsum(), error.row, side="right"))
+        raise CellError(row, str(error)) from None

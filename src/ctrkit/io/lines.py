@@ -1,0 +1,98 @@
+"""A text file, plain or compressed, as lines."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrkit.errors import DataError, SettingsError
+from ctrkit.io.part import MAX_BYTES
+
+MOST_TITLE_LINES = 20
+_HEAD_CHARACTERS = 1 << 15
+_BLOCK_CHARACTERS = 1 << 22
+
+
+class Lines:
+    def __init__(self, path: Path, name: str, encoding: str) -> None:
+        self.path, self.name = path, name
+        try:
+            self.encoding = codecs.lookup(encoding).name
+        except LookupError:
+            raise SettingsError(f"encoding: {encoding!r} is not a known encoding") from None
+
+    def __iter__(self) -> Iterator[str]:
+        """Slowly, but naming the line of any fault."""
+        number = 0
+        with self._open(newline="") as text:
+            while line := text.readline(MAX_BYTES):
+                number += 1
+                if len(line) == MAX_BYTES:
+                    raise DataError(f"{self.name}, line {number}: longer than the 2 MiB limit")
+                if re.search("[\0\udc80-\udcff]", line):
+                    raise DataError(
+                        f"{self.name}, line {number}: not {self.encoding} text; "
+                        "if it is text, name its encoding with --encoding"
+                    )
+                yield line
+
+    @cached_property
+    def head(self) -> list[str]:
+        lines: list[str] = []
+        size = 0
+        for line in self:
+            lines.append(line)
+            size += len(line)
+            if size > _HEAD_CHARACTERS and len(lines) > MOST_TITLE_LINES:
+                break
+        if not any(line.strip() for line in lines):
+            raise DataError(f"{self.name} is empty")
+        return lines
+
+    def blocks(self, most: int) -> Iterator[tuple[np.ndarray, pa.Array]]:
+        """Up to `most` lines at a time, with their numbers. Blank lines and # comments go."""
+        first = 1
+        with self._open(newline=None) as text:
+            while block := text.read(_BLOCK_CHARACTERS) + text.readline(MAX_BYTES):
+                lines = self._split(block.removesuffix("\n"))
+                kept = np.flatnonzero(pc.match_substring_regex(lines, r"^\s*[^\s#]"))
+                filled = lines if len(kept) == len(lines) else lines.take(kept)
+                for start in range(0, len(kept), most):
+                    yield first + kept[start : start + most], filled[start : start + most]
+                first += len(lines)
+
+    def place(self, row: int) -> str:
+        """Of a line that `blocks` yields."""
+        for numbers, _ in self.blocks(_BLOCK_CHARACTERS):
+            if row < len(numbers):
+                break
+            row -= len(numbers)
+        return f"{self.name}, line {numbers[row]}"
+
+    def _split(self, block: str) -> pa.Array:
+        try:
+            lines = pc.split_pattern(pa.array([block]), "\n").flatten()
+            if "\0" not in block and pc.max(pc.binary_length(lines)).as_py() < MAX_BYTES:
+                return lines
+        except UnicodeError:
+            pass
+        for _ in self:  # raises at the line
+            pass
+        raise DataError(f"{self.name} has a line longer than the 2 MiB limit")
+
+    @contextmanager
+    def _open(self, newline: str | None) -> Iterator[io.TextIOWrapper]:
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+        try:
+            stream = pa.input_stream(self.path)
+            with io.TextIOWrapper(stream, encoding, "surrogateescape", newline) as text:
+                yield text
+        except (OSError, UnicodeError) as error:
+            raise DataError(f"cannot read {self.name}: {error}") from None

@@ -1,0 +1,137 @@
+"""The formats of other tools, in which a line lists its label and its active features."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrkit.errors import DataError
+from ctrkit.io import tokens
+from ctrkit.io.lines import Lines
+from ctrkit.io.part import Expected, Part, block_rows, limit_columns
+from ctrkit.io.tokens import LIBFFM, LIBSVM, SLOTS, VOWPAL_WABBIT, BadToken, Tokens, strings
+
+_PAIR = pa.struct({"item": pa.string(), "weight": pa.float32()})
+_UNNAMED = "features"
+_HEADS = {"label": tokens.LABEL, "weight": tokens.WEIGHT, "tag": tokens.TAG}
+_ROLES = {"label": "label", "weight": "weight", "tag": "ignored"}
+_LAYOUTS = {
+    LIBSVM: "libsvm's LABEL INDEX:VALUE ...",
+    LIBFFM: "libffm's LABEL FIELD:INDEX:VALUE ...",
+    VOWPAL_WABBIT: "Vowpal Wabbit's LABEL [WEIGHT] ['TAG] |NAMESPACE FEATURE[:VALUE] ...",
+    SLOTS: "PaddleRec's SLOT:VALUE ...",
+}
+_NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+_SHOWN_CHARACTERS = 2000  # of a line, to tell its format by
+
+
+def sparse_dialect(lines: Lines, expected: Expected) -> int | None:
+    """Judged by the first line that holds a feature. A table's header never looks like one."""
+    filled = (line.strip() for line in lines.head if line.strip() and line.lstrip()[0] != "#")
+    line = next((line for line in filled if not re.fullmatch(_NUMBER, line[:40])), "")
+    line = line[:_SHOWN_CHARACTERS]
+    if expected.positional:
+        return None
+    if re.match(rf"({_NUMBER}[ \t]+)?\d+:\d+:{_NUMBER}( +\d+:\d+:|$)", line):
+        return LIBFFM
+    label = rf"({_NUMBER}[ \t]+)" + "?" * (_UNNAMED in expected.names)
+    if re.match(rf"{label}(qid:\S+\s+)?\d+:{_NUMBER}(\s|$)", line):
+        return LIBSVM
+    if re.match(rf"(({_NUMBER}\s+)+\S*\s*|'\S*\s*)?\|", line):
+        return VOWPAL_WABBIT
+    return SLOTS if re.match(r"\w+:[^\s,;]+ +\w+:", line) else None
+
+
+class SparseFile(Part):
+    """Each field, namespace or slot is a column of lists, with weights except in slots."""
+
+    omits_empty = True
+
+    def __init__(self, lines: Lines, dialect: int) -> None:
+        self.name, self._lines, self._dialect = lines.name, lines, dialect
+        heads: dict[str, None] = {}
+        groups: dict[str, None] = {}
+        for _, found in self._tokenized(1 << 20):  # a field may first appear on the last line
+            filled = found.heads[:, :, 1].max(0)
+            heads |= {name: None for name, head in _HEADS.items() if filled[head]}
+            groups |= dict.fromkeys(self._group_names(found)[0])
+            limit_columns(self.name, len(groups))
+        # In order, so that the model does not depend on what the first line happens to hold.
+        self.columns = [*heads, *sorted(groups, key=lambda name: (len(name), name))]
+        self.roles = {name: _ROLES[name] for name in heads}
+        if dialect == SLOTS:
+            self.roles = {name: "label" for name in groups if name in ("click", "label")}
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        for numbers, found in self._tokenized(block_rows(columns)):
+            cells = dict(self._lists(found, numbers, set(columns)))
+            if self._dialect != SLOTS:
+                cells |= {
+                    name: strings(found.data, *found.heads[:, head].T)
+                    for name, head in _HEADS.items()
+                }
+                cells["weight"] = cells["weight"].fill_null("1")
+            absent = pa.nulls(
+                len(numbers), pa.list_(pa.string() if self._dialect == SLOTS else _PAIR)
+            )
+            yield pa.record_batch([cells.get(name, absent) for name in columns], list(columns))
+
+    def place(self, row: int) -> str:
+        return self._lines.place(row)
+
+    def _tokenized(self, most: int) -> Iterator[tuple[np.ndarray, Tokens]]:
+        for numbers, lines in self._lines.blocks(most):
+            try:
+                yield numbers, tokens.tokenize(lines, self._dialect)
+            except BadToken as error:
+                raise DataError(
+                    f"{self.name}, line {numbers[error.line]}: {str(error)!r:.60} does not fit "
+                    f"{_LAYOUTS[self._dialect]}"
+                ) from None
+
+    def _group_names(self, found: Tokens) -> tuple[list[str], np.ndarray]:
+        """The distinct names, and each group's place among them."""
+        spelled = strings(found.data, found.groups[:, 1], found.groups[:, 2])
+        coded = spelled.fill_null(_UNNAMED).dictionary_encode()
+        names = coded.dictionary.to_pylist()
+        if self._dialect == VOWPAL_WABBIT:
+            names = [f"|{name}" if name in _HEADS else name for name in names]
+        return names, coded.indices.to_numpy()
+
+    def _lists(
+        self, found: Tokens, numbers: np.ndarray, wanted: set[str]
+    ) -> Iterator[tuple[str, pa.Array]]:
+        names, column_of_group = self._group_names(found)
+        # Sixteen bits sort by radix, which is several times quicker.
+        columns = column_of_group.astype(np.uint16).take(found.items[:, 0])
+        order = np.argsort(columns, kind="stable")
+        spans = found.items.take(order, axis=0)
+        lines = found.groups[:, 0].take(spans[:, 0])
+        items = strings(found.data, spans[:, 1], spans[:, 2])
+        if self._dialect != SLOTS:
+            weights = self._values(found, spans, numbers.take(lines))
+            if self._dialect == VOWPAL_WABBIT:
+                scales = self._values(found, found.groups, numbers.take(found.groups[:, 0]))
+                with np.errstate(all="ignore"):
+                    weights = weights * scales.take(spans[:, 0])
+            items = pa.StructArray.from_arrays([items, pa.array(weights)], fields=_PAIR)
+        counts = np.bincount(columns, minlength=len(names))
+        for name, end, count in zip(names, counts.cumsum(), counts, strict=True):
+            if name in wanted:
+                lengths = np.bincount(lines[end - count : end] + 1, minlength=len(numbers) + 1)
+                offsets = lengths.cumsum(dtype=np.int32)
+                yield name, pa.ListArray.from_arrays(offsets, items[end - count : end])
+
+    def _values(self, found: Tokens, spans: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """The number after each span's colon, or 1."""
+        text = strings(found.data, spans[:, 2] + 1, spans[:, 3])
+        try:
+            return np.asarray(text.cast(pa.float32()).fill_null(1))
+        except pa.ArrowInvalid:
+            at = pc.index(pc.match_substring_regex(text, f"^{_NUMBER}$"), False).as_py()
+            raise DataError(
+                f"{self.name}, line {numbers[at]}: the value {text[at].as_py()!r:.60} is not a "
+                f"number, as it must be in {_LAYOUTS[self._dialect]}"
+            ) from None

@@ -1,0 +1,99 @@
+"""ctrkit as a scikit-learn classifier."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.utils import check_consistent_length, column_or_1d
+    from sklearn.utils.multiclass import type_of_target
+    from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+except ImportError:
+    raise ImportError(
+        "this needs scikit-learn; install ctrkit with its extra: '.[sklearn]'"
+    ) from None
+
+from ctrkit.api import train
+from ctrkit.io.tables import Frame
+from ctrkit.settings import DECLARED
+
+# `fit` is given these as arguments.
+_GIVEN_TO_FIT = ("label", "positive", "weight", "impressions", "encoding")
+_SETTINGS = {s.name: s.default for s in DECLARED if s.name not in _GIVEN_TO_FIT}
+_DEFAULTS = _SETTINGS | {"options": None, "quiet": True}
+_LABEL, _WEIGHT = "<y>", "<sample_weight>"
+
+
+class CTRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Its parameters are the keywords of `ctrkit.train`, with a model's own in the dict `options`.
+
+    `X` is a frame with columns of any kind, an array, or a sparse matrix. After `fit`, `model_`
+    is the `ctrkit.Model`.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        given = inspect.signature(CTRClassifier.__init__).bind(self, **settings)
+        given.apply_defaults()
+        for name, value in given.kwargs.items():
+            setattr(self, name, value)
+
+    # scikit-learn reads an estimator's parameters from this signature.
+    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)]
+        + [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+            for name, default in _DEFAULTS.items()
+        ]
+    )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "CTRClassifier":
+        if y is None:
+            raise ValueError("CTRClassifier requires y to be passed, but the target y is None")
+        columns, y = self._columns(X, reset=True), column_or_1d(y, warn=True)
+        check_consistent_length(X, y)
+        if (kind := type_of_target(y, "y", raise_unknown=True)) != "binary":
+            raise ValueError(f"Only binary classification is supported. The target is {kind}.")
+        self.classes_, columns[_LABEL] = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("training needs both classes, and y has only one class")
+        settings = self.get_params(deep=False)
+        settings |= settings.pop("options") or {}
+        if sample_weight is not None:
+            columns[_WEIGHT], settings["weight"] = _check_sample_weight(sample_weight, y), _WEIGHT
+        self.model_ = train(columns, label=_LABEL, **settings)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        clicks = self.model_.predict(self._columns(X, reset=False))
+        return np.column_stack([1 - clicks, clicks])
+
+    def predict(self, X: Any) -> np.ndarray:
+        is_click = self.predict_proba(X).argmax(1)
+        return np.asarray(self.classes_[is_click])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        inputs = tags.input_tags
+        inputs.allow_nan = inputs.sparse = inputs.string = True
+        return tags
+
+    def _columns(self, X: Any, *, reset: bool) -> dict[str, Any]:
+        if hasattr(X, "columns"):  # as it is, since each column has a type of its own
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            columns = Frame(X).values
+        else:
+            checks = {"dtype": None, "accept_sparse": "csr", "ensure_all_finite": False}
+            X = validate_data(self, X, reset=reset, **checks)
+            if hasattr(X, "indptr"):
+                items = pa.StructArray.from_arrays([X.indices, X.data], ["item", "weight"])
+                return {"features": pa.LargeListArray.from_arrays(X.indptr, items)}
+            columns = {str(place): values for place, values in enumerate(X.T)}
+        # An array stands for a frame's columns in their order.
+        if reset:
+            self._names = list(columns)
+        return dict(zip(self._names, columns.values(), strict=True))
