@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="*", default=CATEGORIES)
     parser.add_argument("--run", nargs="*", default=["auto", "best", "catboost"])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     header("Data", "", "Test AUC", "Log loss", "Predicted / actual", "Seconds")
     for name in args.sets:
@@ -29,8 +30,8 @@ def main() -> None:
             if contender == "catboost":
                 results = [run(HERE / "peer_catboost.py", *splits, CATEGORIES[name])]
             else:
-                seeds = range(args.seeds)
-                results = [ctrkit_train(*splits, preset=contender, seed=seed) for seed in seeds]
+                settings = {"preset": contender, "device": args.device}
+                results = [ctrkit_train(*splits, **settings, seed=n) for n in range(args.seeds)]
             formats = {"auc": ".4f", "logloss": ".4f", "calibration": ".3f", "wall": ".0f"}
             row(
                 name,

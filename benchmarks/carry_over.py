@@ -56,7 +56,7 @@ def main() -> None:
                 shuffled = frame.sample(frac=1, random_state=seed)
                 test, rest = shuffled[:TEST_ROWS], shuffled[TEST_ROWS:][:size]
                 train, valid = rest[size // 8 :], rest[: size // 8]
-                model = ctrkit.train(train, valid=valid, label="label", quiet=True)
+                model = ctrkit.train(train, valid=valid, label="label", device="cpu", quiet=True)
                 peer = catboost_metrics(*map(with_calendar, (train, valid, test)), categories)
                 aucs.append((model.evaluate(test)["auc"], peer["auc"]))
             (ours, theirs), won = np.mean(aucs, axis=0), sum(a > b for a, b in aucs)

@@ -87,13 +87,13 @@ def _auto(dataset: Dataset, combinations: Names, is_best: bool) -> dict[str, Any
         "embedding_dim": 4 * round(dim * (1.5 if is_best else 1) / 4),
         "hidden": (256, 128) if is_best else (128, 64),
         "dropout": 0.3,
-        "epochs": epochs + is_best,
+        "epochs": math.ceil(1.5 * epochs) if is_best else epochs,
         "batch_size": batch_size,
         "learning_rate": round(max(0.004 * math.sqrt(batch_size / 4096), 0.0015), 4),
         "penalty": _two_digits(min(0.002 * (37_000 / rows) ** 1.35, 0.003)),
         "unknown_prior": _two_digits(_clamp(500_000 / rows, 1, 10)),
         "averaging": 0.5,
-        "members": 4 * members if is_best else members,
+        "members": 3 * members if is_best else members,
     }
 
 

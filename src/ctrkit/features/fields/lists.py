@@ -18,12 +18,16 @@ class WeightedList(CategoryList):
     scales: np.ndarray  # of each code
 
     def encode(self, rows: Rows, out: Out, training: Training) -> None:
-        items = self.find_rows(rows, out, training)[1]
+        lengths, items = self.find_rows(rows, out, training)
         weights = list_parts(rows[numbers_key(self.key)])[1].view(np.float32)
         with np.errstate(over="ignore"):
             sizes = np.minimum(np.abs(weights) / self.scales.take(items), np.float32(1e30))
         # 1 at the usual size, and logarithmic far above it.
         np.copysign(np.log2(1 + sizes), weights, out=out.weights)
+        # Unknown items all name one row, so a sum of many would drown the known ones.
+        unknown = np.flatnonzero(out.rows == out.first_row)
+        examples = lengths.cumsum().searchsorted(unknown, side="right")
+        out.weights[unknown] /= np.bincount(examples)[examples]
 
 
 def usual_sizes(totals: np.ndarray, counts: np.ndarray, codes: int, min_count: int) -> np.ndarray:
