@@ -28,7 +28,7 @@ _CELL_BYTES = 4
 class _Chunk:
     rows: int
     start: int  # in cells, like every position in the file
-    item_starts: dict[Key, int]
+    item_start: int
 
 
 class Cut(NamedTuple):
@@ -51,7 +51,10 @@ def scratch_file(folder: str | None) -> IO[bytes]:
 
 
 class RowCache:
-    """In a chunk, a row is a run of 4-byte cells. A list is two: where it starts, and how long."""
+    """In a chunk, a row is a run of 4-byte cells, one for each column; a list's holds its length.
+
+    The items of all lists follow, row by row. If there are any, a last cell locates the row's.
+    """
 
     def __init__(self, file: IO[bytes], rng: np.random.Generator) -> None:
         self.rows = self.checksum = 0
@@ -80,20 +83,25 @@ class RowCache:
         rows = Rows.concatenate(self._pending)
         self._pending, self._pending_cells = [], 0
         order = self._rng.permutation(len(rows))
-        columns, item_starts = [], {}
+        columns, lists = [], []
         for key, values in rows.columns.items():
-            if isinstance(values, np.ndarray):
-                self._types[key] = values.dtype
-                columns.append(values.view(np.int32))
-            else:
-                self._types[key] = None
-                lengths, items = list_parts(values.take(order))
-                item_starts[key] = self._write(items)
-                bounds = np.empty((2, len(rows)), np.int32)
-                bounds[:, order] = np.cumsum(lengths) - lengths, lengths
-                columns.extend(bounds)
+            is_scalar = isinstance(values, np.ndarray)
+            self._types[key] = values.dtype if is_scalar else None
+            if not is_scalar:
+                lists.append(list_parts(values))
+            columns.append(values.view(np.int32) if is_scalar else lists[-1][0])
+        items = np.empty(0, np.int32)
+        if lists:
+            lengths, by_list = (
+                np.stack([n for n, _ in lists]),
+                np.concatenate([i for _, i in lists]),
+            )
+            totals, starts = lengths.sum(0)[order], np.empty(len(rows), np.int32)
+            starts[order], items = totals.cumsum() - totals, np.empty_like(by_list)
+            _move_items(lengths, starts, by_list, items, True)
+            columns.append(starts)
         matrix = np.stack(columns).T.copy().take(order, axis=0)
-        self._chunks.append(_Chunk(len(rows), self._write(matrix), item_starts))
+        self._chunks.append(_Chunk(len(rows), self._write(matrix), self._write(items)))
 
     def windows(
         self,
@@ -128,33 +136,36 @@ class RowCache:
         rng: np.random.Generator | None,
         where: Cut | None,
     ) -> Rows:
-        spans = [2 if kind is None else 1 for kind in self._types.values()]
-        places = dict(zip(self._types, np.cumsum(spans) - spans, strict=True))
-        width = sum(spans)
+        keys = list(self._types)
+        listed = [place for place, kind in enumerate(self._types.values()) if kind is None]
+        width = len(keys) + bool(listed)
         matrix = recycled((sum(stop - start for _, start, stop in slices), width), np.int32)
-        items: dict[Key, list[np.ndarray]] = {key: [] for key in self._chunks[0].item_starts}
-        filled = 0
+        items, filled, items_filled = [], 0, 0
         for chunk, start, stop in slices:
             piece = self._read(chunk.start + start * width, matrix[filled : filled + stop - start])
             filled += len(piece)
-            for key, item_start in chunk.item_starts.items():
-                first, lengths = piece[0, places[key]], piece[:, places[key] + 1]
-                room = np.empty(lengths.sum(), np.int32)
-                items[key].append(self._read(item_start + int(first), room))
+            if listed:
+                first, end = int(piece[0, -1]), int(piece[-1, -1] + piece[-1, listed].sum())
+                items.append(self._read(chunk.item_start + first, np.empty(end - first, np.int32)))
+                piece[:, -1] += items_filled - first
+                items_filled += end - first
         order = np.arange(len(matrix))
         if where:
-            order = np.flatnonzero(where.keeps(matrix[:, places[where.key]].view(np.float32)))
+            order = np.flatnonzero(where.keeps(matrix[:, keys.index(where.key)].view(np.float32)))
         if rng:
             rng.shuffle(order)
         cells = recycled((width, len(order)), np.int32)
         _transpose_rows(matrix, order, cells)
-        columns: dict[Key, Values] = {}
-        for key, kind in self._types.items():
-            if kind is None:
-                lists = list_array(matrix[:, places[key] + 1], np.concatenate(items[key]))
-                columns[key] = lists.take(order)
-            else:
-                columns[key] = cells[places[key]].view(kind)
+        columns: dict[Key, Values] = {
+            key: column if kind is None else column.view(kind)
+            for (key, kind), column in zip(self._types.items(), cells, strict=False)
+        }
+        if listed:
+            lengths = cells[listed]
+            by_list = np.empty((totals := lengths.sum(1)).sum(), np.int32)
+            _move_items(lengths, cells[-1], by_list, np.concatenate(items), False)
+            for place, own in zip(listed, np.split(by_list, totals.cumsum()), strict=False):
+                columns[keys[place]] = list_array(cells[place], own)
         return Rows(columns)
 
     def _write(self, cells: np.ndarray) -> int:
@@ -176,7 +187,7 @@ def _cells_per_row(rows: Rows) -> np.ndarray:
     cells = np.full(len(rows), len(rows.columns))
     for values in rows.columns.values():
         if not isinstance(values, np.ndarray):
-            cells += 1 + np.diff(values.offsets.to_numpy())
+            cells += np.diff(values.offsets.to_numpy())
     return cells
 
 
@@ -193,3 +204,18 @@ def _transpose_rows(matrix: Any, order: Any, columns: Any) -> None:
             for row in range(first, last):
                 source = unsigned(order[unsigned(row)])
                 columns[unsigned(column), unsigned(row)] = matrix[source, unsigned(column)]
+
+
+@kernel
+def _move_items(lengths: Any, starts: Any, by_list: Any, by_row: Any, to_rows: bool) -> None:
+    """Copy items between two orders: list by list, and row by row from each row's start."""
+    reached, at = starts.astype(np.int64), 0
+    for own in lengths:
+        for row in range(unsigned(len(own))):
+            for place in range(reached[row], reached[row] + own[row]):
+                if to_rows:
+                    by_row[unsigned(place)] = by_list[unsigned(at)]
+                else:
+                    by_list[unsigned(at)] = by_row[unsigned(place)]
+                at += 1
+            reached[row] += own[row]

@@ -51,7 +51,7 @@ def numbers_key(key: Key) -> Key:
 
 def list_array(lengths: np.ndarray, items: np.ndarray) -> pa.ListArray:
     offsets = np.zeros(len(lengths) + 1, np.int32)
-    np.cumsum(lengths, out=offsets[1:])
+    np.cumsum(lengths, dtype=np.int32, out=offsets[1:])
     return pa.ListArray.from_arrays(offsets, items)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,27 +24,33 @@ class JsonLinesFile(Part):
     def __init__(self, lines: Lines) -> None:
         self.name, self._lines = lines.name, lines
         names: dict[str, None] = {}
-        for numbers, block in lines.blocks(1 << 20):  # a key may first appear on the last line
-            keys = select("TRY(json_keys(cell))", block)
-            is_object = pc.and_(keys.is_valid(), pc.match_substring_regex(block, r"^\s*\{"))
-            if is_object.false_count:
-                raise DataError(
-                    f"{self.name}, line {numbers[pc.index(is_object, False).as_py()]}: not a "
-                    "whole JSON object; JSON Lines has exactly one on each line"
-                )
-            names |= dict.fromkeys(keys.flatten().unique().to_pylist())
+        for keys in lines.parsed(self._keys):  # a key may first appear on the last line
+            names |= dict.fromkeys(keys)
             limit_columns(self.name, len(names))
         self.columns = list(names)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in columns]
-        for _, block in self._lines.blocks(block_rows(columns)):
-            rows = select("json_extract_string(cell, ?)", block, pointers)
+
+        def batch(_: np.ndarray, lines: pa.Array) -> pa.RecordBatch:
+            rows = select("json_extract_string(cell, ?)", lines, pointers)
             cells = [_nested(pc.list_element(rows, place)) for place in range(len(columns))]
-            yield pa.record_batch(cells, list(columns))
+            return pa.record_batch(cells, list(columns))
+
+        return self._lines.parsed(batch, block_rows(columns))
 
     def place(self, row: int) -> str:
         return self._lines.place(row)
+
+    def _keys(self, numbers: np.ndarray, lines: pa.Array) -> list[str]:
+        keys = select("TRY(json_keys(cell))", lines)
+        is_object = pc.and_(keys.is_valid(), pc.match_substring_regex(lines, r"^\s*\{"))
+        if is_object.false_count:
+            raise DataError(
+                f"{self.name}, line {numbers[pc.index(is_object, False).as_py()]}: not a whole "
+                "JSON object; JSON Lines has exactly one on each line"
+            )
+        return list(keys.flatten().unique().to_pylist())
 
 
 def _nested(text: pa.Array) -> pa.Array:

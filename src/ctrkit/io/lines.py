@@ -3,10 +3,11 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,10 @@ import pyarrow.compute as pc
 
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.io.part import MAX_BYTES
+from ctrkit.threads import map_ahead
 
+Parsed = TypeVar("Parsed")
+_MOST_THREADS = 4
 MOST_TITLE_LINES = 20
 _HEAD_CHARACTERS = 1 << 15
 _BLOCK_CHARACTERS = 1 << 22
@@ -56,7 +60,14 @@ class Lines:
             raise DataError(f"{self.name} is empty")
         return lines
 
-    def blocks(self, most: int) -> Iterator[tuple[np.ndarray, pa.Array]]:
+    def parsed(
+        self, parse: Callable[[np.ndarray, pa.Array], Parsed], most: int = _BLOCK_CHARACTERS
+    ) -> Iterator[Parsed]:
+        """`parse` of each block's line numbers and lines, several blocks at a time."""
+        threads = min(pa.cpu_count(), _MOST_THREADS)
+        return map_ahead(lambda block: parse(*block), self._blocks(most), threads)
+
+    def _blocks(self, most: int) -> Iterator[tuple[np.ndarray, pa.Array]]:
         """Up to `most` lines at a time, with their numbers. Blank lines and # comments go."""
         first = 1
         with self._open(newline=None) as text:
@@ -69,8 +80,8 @@ class Lines:
                 first += len(lines)
 
     def place(self, row: int) -> str:
-        """Of a line that `blocks` yields."""
-        for numbers, _ in self.blocks(_BLOCK_CHARACTERS):
+        """Of a line that `parsed` passes on."""
+        for numbers, _ in self._blocks(_BLOCK_CHARACTERS):
             if row < len(numbers):
                 break
             row -= len(numbers)

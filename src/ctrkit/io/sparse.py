@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -53,10 +54,10 @@ class SparseFile(Part):
         self.name, self._lines, self._dialect = lines.name, lines, dialect
         heads: dict[str, None] = {}
         groups: dict[str, None] = {}
-        for _, found in self._tokenized(1 << 20):  # a field may first appear on the last line
-            filled = found.heads[:, :, 1].max(0)
+        # A field may first appear on the last line.
+        for filled, names in lines.parsed(self._names):
             heads |= {name: None for name, head in _HEADS.items() if filled[head]}
-            groups |= dict.fromkeys(self._group_names(found)[0])
+            groups |= dict.fromkeys(names)
             limit_columns(self.name, len(groups))
         # In order, so that the model does not depend on what the first line happens to hold.
         self.columns = [*heads, *sorted(groups, key=lambda name: (len(name), name))]
@@ -65,31 +66,32 @@ class SparseFile(Part):
             self.roles = {name: "label" for name in groups if name in ("click", "label")}
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        for numbers, found in self._tokenized(block_rows(columns)):
-            cells = dict(self._lists(found, numbers, set(columns)))
-            if self._dialect != SLOTS:
-                cells |= {
-                    name: strings(found.data, *found.heads[:, head].T)
-                    for name, head in _HEADS.items()
-                }
-                cells["weight"] = cells["weight"].fill_null("1")
-            absent = pa.nulls(
-                len(numbers), pa.list_(pa.string() if self._dialect == SLOTS else _PAIR)
-            )
-            yield pa.record_batch([cells.get(name, absent) for name in columns], list(columns))
+        return self._lines.parsed(partial(self._batch, list(columns)), block_rows(columns))
 
     def place(self, row: int) -> str:
         return self._lines.place(row)
 
-    def _tokenized(self, most: int) -> Iterator[tuple[np.ndarray, Tokens]]:
-        for numbers, lines in self._lines.blocks(most):
-            try:
-                yield numbers, tokens.tokenize(lines, self._dialect)
-            except BadToken as error:
-                raise DataError(
-                    f"{self.name}, line {numbers[error.line]}: {str(error)!r:.60} does not fit "
-                    f"{_LAYOUTS[self._dialect]}"
-                ) from None
+    def _names(self, numbers: np.ndarray, lines: pa.Array) -> tuple[np.ndarray, list[str]]:
+        found = self._tokenize(numbers, lines)
+        return found.heads[:, :, 1].max(0), self._group_names(found)[0]
+
+    def _batch(self, columns: list[str], numbers: np.ndarray, lines: pa.Array) -> pa.RecordBatch:
+        found = self._tokenize(numbers, lines)
+        cells = dict(self._lists(found, numbers, set(columns)))
+        if self._dialect != SLOTS:
+            cells |= {n: strings(found.data, *found.heads[:, head].T) for n, head in _HEADS.items()}
+            cells["weight"] = cells["weight"].fill_null("1")
+        absent = pa.nulls(len(numbers), pa.list_(pa.string() if self._dialect == SLOTS else _PAIR))
+        return pa.record_batch([cells.get(name, absent) for name in columns], columns)
+
+    def _tokenize(self, numbers: np.ndarray, lines: pa.Array) -> Tokens:
+        try:
+            return tokens.tokenize(lines, self._dialect)
+        except BadToken as error:
+            raise DataError(
+                f"{self.name}, line {numbers[error.line]}: {str(error)!r:.60} does not fit "
+                f"{_LAYOUTS[self._dialect]}"
+            ) from None
 
     def _group_names(self, found: Tokens) -> tuple[list[str], np.ndarray]:
         """The distinct names, and each group's place among them."""

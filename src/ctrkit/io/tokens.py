@@ -46,7 +46,7 @@ def strings(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
     """Null where a span is empty."""
     lengths = np.maximum(ends - starts, 0)
     offsets = np.zeros(len(lengths) + 1, np.int32)
-    np.cumsum(lengths, out=offsets[1:])
+    np.cumsum(lengths, dtype=np.int32, out=offsets[1:])
     text = np.empty(offsets[-1], np.uint8)
     _gather(data, np.ascontiguousarray(starts), offsets, text)
     buffers = np.packbits(lengths > 0, bitorder="little"), offsets, text
