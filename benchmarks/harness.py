@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 HERE = Path(__file__).parent
@@ -25,6 +27,16 @@ def run(*arguments: object) -> dict[str, Any]:
         sys.exit(f"failed: {arguments}")
     result = json.loads(output.splitlines()[-1])
     return result | {"wall": wall, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+
+
+def median_seconds(calls: list[Callable[[], object]]) -> float:
+    """Each call is made twice, and the first round only warms up."""
+    times = []
+    for call in calls * 2:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return median(times[len(calls) :])
 
 
 def flags(settings: dict[str, Any]) -> list[str]:

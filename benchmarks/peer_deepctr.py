@@ -6,10 +6,12 @@ import math
 import sys
 import time
 import types
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from harness import REFERENCE
+import torch
+from harness import REFERENCE, median_seconds
 from sklearn.metrics import roc_auc_score
 
 # On import, the library would ask PyPI for its latest version.
@@ -54,14 +56,29 @@ def encode(train: pd.DataFrame, valid: pd.DataFrame) -> tuple[list, dict, dict]:
     return features, inputs, valid_inputs
 
 
+def scoring_speed(model, inputs: dict, batch: int) -> dict[str, float]:
+    """From encoded rows. Few rows skip its slow `predict`, and go straight through the module."""
+    first = {name: values[:200_000] for name, values in inputs.items()}
+    started = time.perf_counter()
+    rate = len(model.predict(first, batch)) / (time.perf_counter() - started)
+    rows = torch.tensor(np.column_stack([first[name] for name in model.feature_index])).float()
+    with torch.no_grad():
+        one, hundred = (
+            median_seconds([partial(model, rows[at : at + size]) for at in range(0, 50_000, 100)])
+            for size in (1, 100)
+        )
+    return {"rows_per_second": rate, "one": one, "hundred": hundred}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train")
     parser.add_argument("valid", nargs="?")
     parser.add_argument("--model", default="deepfm", choices=MODELS)
     parser.add_argument("--seconds", type=float, help="time part of the epoch, and do not validate")
+    parser.add_argument("--score", action="store_true", help="time scoring instead of training")
     args = parser.parse_args()
-    engine = "pyarrow" if args.seconds else "c"
+    engine = "pyarrow" if args.seconds or args.score else "c"
     train = pd.read_csv(args.train, sep="\t", engine=engine)
     valid = pd.read_csv(args.valid, sep="\t") if args.valid else train[:0]
     features, inputs, valid_inputs = encode(train, valid)
@@ -75,7 +92,9 @@ def main() -> None:
         model.fit(first, labels[:rows], batch_size=batch, verbose=0)
         return len(labels[:rows]) / (time.perf_counter() - started)
 
-    if args.seconds:
+    if args.score:
+        print(json.dumps(scoring_speed(model, inputs, batch)))
+    elif args.seconds:
         steps = math.ceil(args.seconds * max(rows_per_second(batch) for _ in range(2)) / batch)
         print(json.dumps({"rows_per_second": rows_per_second(steps * batch)}))
     else:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ctrkit.model import Model, load
     from ctrkit.models.base import Network, Spec
     from ctrkit.models.registry import register
+    from ctrkit.scorer import Scorer
 
 __all__ = [
     "CtrkitError",
@@ -21,6 +22,7 @@ __all__ = [
     "ModelFileError",
     "Needs",
     "Network",
+    "Scorer",
     "SettingsError",
     "Spec",
     "compare",
@@ -39,6 +41,7 @@ _HOMES = {
     "train": "api",
     "compare": "api",
     "tune": "api",
+    "Scorer": "scorer",
     "Model": "model",
     "load": "model",
     "register": "models.registry",

@@ -1,6 +1,7 @@
 """Mistakes that a user can put right. The command line shows them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -23,6 +24,21 @@ class DivergedError(SettingsError):
 
 class ModelFileError(CtrkitError):
     """The file is not a whole model that this version can open."""
+
+
+class MissingExtraError(CtrkitError, ImportError):
+    """An optional part of ctrkit is not installed."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Around the imports of an optional part."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"this needs {error.name}; install ctrkit with its extra: pip install '.[{extra}]'"
+        ) from None
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

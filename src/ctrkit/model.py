@@ -10,19 +10,22 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from ctrkit import artifact
 from ctrkit.analysis.metrics import Metrics
-from ctrkit.errors import ModelFileError, SettingsError
+from ctrkit.errors import ModelFileError, SettingsError, needing_extra
+from ctrkit.export.vectors import learned_vectors
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.schema import Column
 from ctrkit.files import check_output, replacing
-from ctrkit.io.output import write_batches
+from ctrkit.io.output import PARQUET_SUFFIXES, write_batches
 from ctrkit.io.paths import data_paths
 from ctrkit.io.source import Source
 from ctrkit.models.registry import MODELS
 from ctrkit.reporter import METRICS, Reporter, html_table, number
 from ctrkit.settings import Settings, as_toml
+from ctrkit.training.devices import has_bf16
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.job import Fitted
 from ctrkit.training.predictor import Predictor, probabilities
@@ -53,12 +56,12 @@ class Model:
         """The validation metrics, their history, and the time that training took."""
         return self._fitted.summary
 
-    def predict(self, data: Any, *, encoding: str = "utf-8") -> np.ndarray:
-        """One click probability for each row, in order."""
+    def predict(self, data: Any, *, encoding: str = "utf-8", precision: str = "fp32") -> np.ndarray:
+        """One click probability for each row, in order. bf16 is quicker, and less exact."""
         if isinstance(data, list | tuple) and not data:
             return np.empty(0)
         with using_threads(None):
-            batches = self._scored(data, (), encoding)
+            batches = self._scored(data, (), encoding, precision)
             return np.concatenate([batch[PROBABILITY].to_numpy() for batch in batches])
 
     def predict_to(
@@ -68,6 +71,7 @@ class Model:
         *,
         keep: Sequence[str] = (),
         encoding: str = "utf-8",
+        precision: str = "fp32",
         quiet: bool = True,
     ) -> int:
         """Stream the `keep` columns and the probabilities to a file, and return the row count."""
@@ -76,7 +80,9 @@ class Model:
         if PROBABILITY in keep:
             raise SettingsError(f"keep: the output already has a column named {PROBABILITY!r}")
         with using_threads(None):
-            batches = Reporter(quiet).reading(self._scored(data, keep, encoding), "Scoring")
+            batches = Reporter(quiet).reading(
+                self._scored(data, keep, encoding, precision), "Scoring"
+            )
             return write_batches(batches, Path(out))
 
     def evaluate(self, data: Any, *, positive: Any = None, encoding: str = "utf-8") -> Metrics:
@@ -102,6 +108,28 @@ class Model:
             "optimizers": fitted.optimizer_states,
         }
         artifact.write(state, Path(path))
+
+    def export(
+        self,
+        path: str | PathLike[str],
+        *,
+        quantise: bool = False,
+        external_data: bool = False,
+        valid: Any = None,
+    ) -> dict[str, Any]:
+        """Write an ONNX graph that takes raw columns, and return what checking it found.
+
+        Labelled rows in `valid` also measure its AUC. To a `.parquet` path, the learned vectors go.
+        """
+        path = Path(path)
+        check_output(path, data_paths(valid))
+        if path.suffix in PARQUET_SUFFIXES:
+            return {"vectors": write_batches(learned_vectors(self._fitted), path)}
+        with needing_extra("onnx"):
+            from ctrkit.export.saving import save_checked
+
+        with using_threads(None):
+            return save_checked(self._fitted, path, quantise, external_data, valid)
 
     def save_settings(self, path: str | PathLike[str]) -> None:
         """Write a TOML file that, as `config` on the same data, trains this model again."""
@@ -129,14 +157,20 @@ class Model:
         )
         return f"<b>{escape(repr(self)[1:-1])}</b>{html_table(facts)}{folded}"
 
-    def _scored(self, data: Any, keep: Sequence[str], encoding: str) -> Iterator[pa.RecordBatch]:
+    def _scored(
+        self, data: Any, keep: Sequence[str], encoding: str, precision: str
+    ) -> Iterator[pa.RecordBatch]:
         encoder, members = self._fitted.encoder, self._fitted.members
         source = Source(data, encoder.schema.expected(), encoding)
         parser = encoder.parser(labelled=False)
         source.spelled(keep)
+        if precision not in ("fp32", "bf16"):
+            raise SettingsError(f"precision: give fp32 or bf16, not {precision!r}")
+        is_reduced = precision == "bf16" and has_bf16(torch.device("cpu"))
         block = None
         for block in source.blocks(list(dict.fromkeys([*parser.columns, *keep]))):
-            scores = probabilities(members, encoder.encode(parser(block)))
+            with torch.autocast("cpu", torch.bfloat16, enabled=is_reduced):
+                scores = probabilities(members, encoder.encode(parser(block)))
             columns = {name: block.batch[name] for name in keep}
             yield pa.record_batch(columns | {PROBABILITY: scores})
         if block is None:

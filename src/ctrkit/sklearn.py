@@ -6,19 +6,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-try:
+from ctrkit.api import train
+from ctrkit.errors import needing_extra
+from ctrkit.io.tables import Frame
+from ctrkit.settings import DECLARED
+
+with needing_extra("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin
     from sklearn.utils import check_consistent_length, column_or_1d
     from sklearn.utils.multiclass import type_of_target
     from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
-except ImportError:
-    raise ImportError(
-        "this needs scikit-learn; install ctrkit with its extra: '.[sklearn]'"
-    ) from None
-
-from ctrkit.api import train
-from ctrkit.io.tables import Frame
-from ctrkit.settings import DECLARED
 
 # `fit` is given these as arguments.
 _GIVEN_TO_FIT = ("label", "positive", "weight", "impressions", "encoding")

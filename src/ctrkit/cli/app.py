@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 
 import ctrkit
-from ctrkit.cli.flags import split_model_options, with_settings
+from ctrkit.cli import deployment
+from ctrkit.cli.flags import Json, ModelFile, split_model_options, with_settings
 from ctrkit.errors import CtrkitError
 from ctrkit.files import check_output
 from ctrkit.settings import DECLARED, READING, make_settings
@@ -24,10 +25,8 @@ app = typer.Typer(
 )
 
 Data = Annotated[list[str], typer.Argument(help="Files, folders or globs; - is standard input.")]
-ModelFile = Annotated[Path, typer.Argument(help="A file written by `ctrkit train`.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings; flags override it.")]
 Encoding = Annotated[str, typer.Option(help="Encoding of text files.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress or messages.")]
 
 
@@ -103,6 +102,9 @@ def predict(
     data: Data,
     out: Annotated[Path, typer.Option(help="A .csv, .tsv or .parquet file for the scores.")],
     keep: Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy.")] = "",
+    precision: Annotated[
+        str, typer.Option(help="bf16 is quicker where the processor has it.")
+    ] = "fp32",
     encoding: Encoding = "utf-8",
     as_json: Json = False,
     quiet: Quiet = False,
@@ -112,7 +114,9 @@ def predict(
 
     check_output(out, [model])
     kept = [name.strip() for name in keep.split(",") if name.strip()]
-    rows = ctrkit.load(model).predict_to(data, out, keep=kept, encoding=encoding, quiet=quiet)
+    rows = ctrkit.load(model).predict_to(
+        data, out, keep=kept, encoding=encoding, precision=precision, quiet=quiet
+    )
     show({"rows": rows, "out": str(out)}, f"Wrote {rows:,} probabilities to {out}.", as_json)
 
 
@@ -129,6 +133,10 @@ def evaluate(
 
     metrics = ctrkit.load(model).evaluate(data, positive=positive, encoding=encoding)
     show(metrics, describe_metrics(metrics), as_json)
+
+
+app.command()(deployment.export)
+app.command()(deployment.serve)
 
 
 @app.command()

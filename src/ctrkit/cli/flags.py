@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
@@ -9,6 +10,8 @@ import typer
 from ctrkit.errors import SettingsError
 from ctrkit.settings import DECLARED, Names, Sizes, without_none
 
+ModelFile = Annotated[Path, typer.Argument(help="A file written by `ctrkit train`.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Command = TypeVar("Command", bound=Callable[..., Any])
 _METAVARS = {Names: "A,B", Sizes: "N,N", int: "N", float: "X", str: "TEXT"}
 

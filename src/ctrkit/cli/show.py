@@ -27,3 +27,15 @@ def describe_comparison(results: list[dict[str, Any]]) -> str:
         cost = f"{result['seconds']:.1f}", f"{result['weights']:,}"
         lines.append(layout.format(result["model"], *quality, *cost))
     return "\n".join(lines)
+
+
+def describe_export(result: Mapping[str, Any], quantised: bool) -> str:
+    if "vectors" in result:
+        return f"Wrote {result['vectors']:,} vectors."
+    lines = [f"Wrote {' and '.join(result['files'])}: {result['bytes'] / 1e6:.1f} MB."]
+    lines.append(f"On made-up rows it is within {result['largest_difference']:.1e} of the model.")
+    if "auc" in result:
+        lines.append(f"AUC {number(result['auc'])}; the model's is {number(result['model_auc'])}.")
+    elif quantised:
+        lines.append("Give --valid to measure what quantising costs in AUC.")
+    return "\n".join(lines)

@@ -13,7 +13,7 @@ from ctrkit.io.part import MAX_BYTES
 MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n")
 _AS_CATEGORY = "; mend it, or declare the column with --categorical"
 _EXACT_INTEGERS = 2.0**53
-_EPOCH_SECONDS = 1e11  # the year 5138; larger counts are of a finer unit
+EPOCH_SECONDS = 1e11  # the year 5138; larger counts are of a finer unit
 
 
 class CellError(Exception):
@@ -88,7 +88,7 @@ def as_seconds(cells: pa.Array, time_format: str | None = None) -> np.ndarray:
 
 def _epoch_seconds(counts: np.ndarray) -> np.ndarray:
     for _finer_unit in ("ms", "us", "ns"):
-        counts = np.where(np.abs(counts) > _EPOCH_SECONDS, counts / 1000, counts)
+        counts = np.where(np.abs(counts) > EPOCH_SECONDS, counts / 1000, counts)
     return counts
 
 

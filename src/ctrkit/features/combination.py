@@ -13,7 +13,8 @@ from ctrkit.simd import prefetch
 
 # Past this many, new keys stay unknown. Rows come shuffled, so the common keys are in by then.
 MOST_KEYS = 2_000_000
-_MULTIPLIER = np.int64(0x5851F42D4C957F2D)
+MULTIPLIER = np.int64(0x5851F42D4C957F2D)
+LIST_SHIFT = 17
 
 
 class Part(NamedTuple):
@@ -25,7 +26,7 @@ class Part(NamedTuple):
         values = rows[self.key]
         if not isinstance(values, np.ndarray):  # a list counts as the set of its items
             lengths, items = list_parts(values)
-            mixed = (items * _MULTIPLIER >> 17) * _MULTIPLIER
+            mixed = (items * MULTIPLIER >> LIST_SHIFT) * MULTIPLIER
             sums = np.concatenate([[0], mixed.cumsum()])
             return np.diff(sums[np.concatenate([[0], lengths.cumsum()])])
         if values.dtype == np.int32:
@@ -39,7 +40,7 @@ def combine(buckets: Sequence[np.ndarray]) -> np.ndarray:
     """One 64-bit key for each row's combination. The arithmetic wraps around."""
     keys = buckets[0].astype(np.int64)
     for bucket in buckets[1:]:
-        keys *= _MULTIPLIER
+        keys *= MULTIPLIER
         keys += bucket
     return keys
 

@@ -36,7 +36,7 @@ def as_weighted_lists(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.A
     """The same, and each item's weight: what follows its last colon, or else 1."""
     lengths, items = _flattened(cells, separator)
     with _blaming_rows(lengths):
-        if holds_pairs(cells.type):
+        if holds_pairs(cells.type) and len(items):
             names, weights = items.flatten()
             return lengths, as_text(names), as_numbers(weights, remedy="")
         text = as_text(items).fill_null("")
@@ -52,9 +52,9 @@ def as_vectors(cells: pa.Array, separator: str, length: int) -> tuple[np.ndarray
     lengths, items = _flattened(cells, separator)
     with _blaming_rows(lengths):
         values = as_numbers(items, remedy="")
-    # Such as the text "[]" or "NA".
-    is_blank = lengths == 1
-    is_blank[is_blank] = np.isnan(values[(lengths.cumsum() - 1)[is_blank]])
+    # A cell without one number, such as "[]" or "NA", is missing.
+    reached = np.append(0, np.cumsum(~np.isnan(values)))[np.append(0, lengths.cumsum())]
+    is_blank = (np.diff(reached) == 0) & (lengths > 0)
     if is_blank.any():
         values, lengths = values[~is_blank.repeat(lengths)], lengths * ~is_blank
     wrong = (lengths != 0) & (lengths != length)
@@ -70,7 +70,7 @@ def _flattened(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
         lists = _split(as_text(cells), separator)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     refuse_any(lengths > MAX_LIST_ITEMS, cells, f"has more than {MAX_LIST_ITEMS:,} items")
-    return lengths, lists.flatten()
+    return lengths, lists.flatten() if lengths.any() else pa.array([], pa.string())
 
 
 def _split(text: pa.Array, separator: str) -> pa.Array:

@@ -65,6 +65,9 @@ class Parser:
 
     def read(self, source: Source) -> Iterator[Rows]:
         """The labelled rows that count: those of weight 0 do not even reach a vocabulary."""
+        return (rows for _, rows in self.read_blocks(source))
+
+    def read_blocks(self, source: Source) -> Iterator[tuple[Block, Rows]]:
         for block in source.blocks(self.columns):
             targets = self._read_targets(block)
             if WEIGHT in targets:
@@ -72,7 +75,7 @@ class Parser:
                 targets = {key: values[counted] for key, values in targets.items()}
                 block = block.filter(counted)
             if len(block.batch):
-                yield Rows(self(block).columns | targets)
+                yield block, Rows(self(block).columns | targets)
 
     def _read_targets(self, block: Block) -> dict[Key, Values]:
         label = self._targets["label"]
@@ -95,8 +98,7 @@ class Parser:
         if column.kind == "number":
             return {key: _float32(cells.as_numbers(raw, column.decimal_comma))}
         if column.kind == "timestamp":
-            seconds = cells.as_seconds(raw, column.time_format)
-            cells.refuse_any((seconds > 0) & (seconds < _YEAR), raw, "is too small to be a time")
+            seconds = read_seconds(column, raw)
             return {(column.name, part): _calendar_codes(seconds, part) for part in CALENDAR}
         if column.kind == "vector":
             lengths, values = lists.as_vectors(raw, column.separator, column.length)
@@ -133,6 +135,12 @@ class Parser:
         # A row without a time counts as old, so it is trained on and never held out.
         since = np.nan_to_num(seconds - (self._first_time or 0), nan=-_LARGEST)
         return {TIME: since.astype(np.float32)}
+
+
+def read_seconds(column: Column, raw: pa.Array) -> np.ndarray:
+    seconds = cells.as_seconds(raw, column.time_format)
+    cells.refuse_any((seconds > 0) & (seconds < _YEAR), raw, "is too small to be a time")
+    return seconds
 
 
 def _read(block: Block, name: str, read: Callable[[pa.Array], Parsed]) -> Parsed:

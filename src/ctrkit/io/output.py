@@ -12,10 +12,12 @@ from pyarrow import csv, parquet
 from ctrkit.errors import DataError
 from ctrkit.files import replacing
 
+PARQUET_SUFFIXES = (".parquet", ".pq")
+
 
 def write_batches(batches: Iterator[pa.RecordBatch], path: Path) -> int:
     """Write at least one batch, all or nothing, and return the number of rows."""
-    as_parquet = path.suffix in (".parquet", ".pq")
+    as_parquet = path.suffix in PARQUET_SUFFIXES
     if not as_parquet:
         batches = map(_for_text, batches)
     first = next(batches)

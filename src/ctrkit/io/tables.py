@@ -1,5 +1,6 @@
 """Inputs that carry their own types: Parquet and Arrow files, and tables in memory."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -101,7 +102,7 @@ class Frame(Part):
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         try:
-            table = pa.table({name: _as_arrow(self.values[name]) for name in columns})
+            table = pa.table({name: as_arrow(self.values[name]) for name in columns})
         except (pa.ArrowException, TypeError, ValueError) as error:
             raise DataError(f"cannot read the table: {error}") from None
         size = block_rows(columns)
@@ -116,20 +117,23 @@ def _without_pandas_index(names: list[str]) -> list[str]:
     return [name for name in names if not name.startswith("__index_level_")]
 
 
-def _as_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+def as_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, str):
         raise TypeError("a dict must hold whole columns; put a single row in a list")
     if isinstance(values, np.ndarray) and values.ndim == 2:
-        return pa.FixedSizeListArray.from_arrays(_as_arrow(values.ravel()), values.shape[1])
+        return pa.FixedSizeListArray.from_arrays(as_arrow(values.ravel()), values.shape[1])
     try:
         holds_objects = str(getattr(values, "dtype", "object")) == "object"
         if holds_objects and any(isinstance(value, dict) for value in islice(values, 1000)):
             return pa.array(map(_as_pairs, values), pa.map_(pa.string(), pa.string()))
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # mixed types, or integers past 64 bits
-        return pa.array([_as_text(value) for value in values])
+        texts = [_as_text(value) for value in values]
+    if any(isinstance(text, str) for text in texts):  # lists among them become text too
+        texts = [json.dumps(t, ensure_ascii=False) if isinstance(t, list) else t for t in texts]
+    return pa.array(texts)
 
 
 def _as_pairs(value: Any) -> Any:
@@ -142,4 +146,4 @@ def _as_pairs(value: Any) -> Any:
 def _as_text(value: Any) -> Any:
     if isinstance(value, list | tuple | np.ndarray):
         return [_as_text(item) for item in value]
-    return None if value is None else str(value)
+    return None if value is None or (isinstance(value, float) and np.isnan(value)) else str(value)

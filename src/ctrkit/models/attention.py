@@ -20,7 +20,9 @@ _LANES = lanes(_WIDTH)
 
 def self_attention(qkv: Tensor) -> Tensor:
     """softmax(Q K^T) V for each head: [3, H, t, F, B] to [H, t, F, B]."""
-    return _SelfAttention.apply(qkv.contiguous()) if qkv.is_cpu else batched_attention(qkv)
+    if not qkv.is_cpu or torch.compiler.is_exporting():
+        return batched_attention(qkv)
+    return _SelfAttention.apply(qkv.contiguous())
 
 
 def batched_attention(qkv: Tensor) -> Tensor:

@@ -43,13 +43,15 @@ class Head(nn.Module):
         self.affine = affine(inputs, 1)
 
     def forward(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():  # ONNX Runtime miscomputes a transpose times a vector
+            return self.affine(x).squeeze(1)
         with torch.autocast(x.device.type, enabled=False):
             return torch.addmv(self.affine.bias, x.float(), self.affine.weight[0])
 
 
 class BatchNorm(nn.BatchNorm1d):
     def forward(self, x: Tensor) -> Tensor:
-        if len(x) > 1:
+        if not self.training or len(x) > 1:
             return super().forward(x)
         # One row has no spread of its own, even in training.
         statistics = self.running_mean, self.running_var

@@ -13,7 +13,7 @@ _STRIP = 256
 
 def products(x: Tensor, y: Tensor, left: Tensor, right: Tensor, *, summed: bool = False) -> Tensor:
     """x[:, left] * y[:, right]: [G, F, N] to [G, P, N], or to [1, P, N] if summed over G."""
-    if not x.is_cpu:
+    if not x.is_cpu or torch.compiler.is_exporting():
         return gathered_products(x, y, left, right, summed)
     return _Products.apply(x.float().contiguous(), y.float().contiguous(), left, right, summed)
 

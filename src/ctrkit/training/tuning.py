@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ctrkit.analysis.metrics import Metrics
-from ctrkit.errors import DivergedError, SettingsError
+from ctrkit.errors import DivergedError, SettingsError, needing_extra
 from ctrkit.settings import Plan, Settings
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.job import Fitted, Job, predictors
@@ -37,12 +37,8 @@ def budget_seconds(budget: str | float) -> float:
 
 
 def import_optuna() -> Any:
-    try:
+    with needing_extra("tune"):
         import optuna
-    except ImportError:
-        raise SettingsError(
-            "tuning needs Optuna; install ctrkit with its extra: '.[tune]'"
-        ) from None
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     return optuna
 

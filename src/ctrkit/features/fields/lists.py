@@ -6,9 +6,8 @@ import numpy as np
 
 from ctrkit.features.fields.base import Out, Training
 from ctrkit.features.fields.categories import CategoryList, resized
+from ctrkit.features.fields.numbers import MOST_DEVIATIONS
 from ctrkit.features.rows import Key, Rows, list_parts, numbers_key
-
-_MOST_DEVIATIONS = 6
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Vector:
         out.offsets[0], out.offsets[1:] = out.first_entry, out.first_entry + np.cumsum(lengths + 1)
         components, lasts = len(self.means), out.offsets[1:] - out.first_entry - 1
         scores = (values.view(np.float32).reshape(-1, components) - self.means) / self.deviations
-        scores = np.nan_to_num(scores.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), copy=False)
+        scores = np.nan_to_num(scores.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS), copy=False)
         is_component = np.ones(len(out.rows), bool)
         is_component[lasts] = False
         out.rows[is_component] = np.tile(out.first_row + np.arange(components), len(scores))

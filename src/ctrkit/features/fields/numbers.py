@@ -13,7 +13,7 @@ from ctrkit.features.fields.base import Out, Training, even_offsets
 from ctrkit.features.rows import Key, Rows
 from ctrkit.jit import kernel, unsigned
 
-_MOST_DEVIATIONS = 6.0
+MOST_DEVIATIONS = 6.0
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _squash(values: np.ndarray, center: float, spread: float) -> np.ndarray:
 def _standardise(values: Any, mean: float, deviation: float, has_missing: bool, out: Any) -> None:
     for at in range(len(values)):
         absent = np.isnan(values[at])
-        score = min(max((values[at] - mean) / deviation, -_MOST_DEVIATIONS), _MOST_DEVIATIONS)
+        score = min(max((values[at] - mean) / deviation, -MOST_DEVIATIONS), MOST_DEVIATIONS)
         out.rows[at] = out.first_row + (absent and has_missing)
         out.weights[at] = 1.0 * has_missing if absent else score
 

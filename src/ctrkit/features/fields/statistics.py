@@ -84,6 +84,17 @@ class Statistic:
             folds = math.ceil(len(rows) * _FOLDS / self.rows)
             seen = _out_of_fold(codes, rows[LABEL], rows.weights, self.totals, folds)
             shares -= len(rows) / folds / self.rows
+        self._weigh(seen, shares, out)
+
+    def weights_by_code(self) -> np.ndarray:
+        """[codes, 3], for rows that are not training rows."""
+        unused, weights = (
+            np.empty(self.size * len(self.totals), t) for t in (np.int32, np.float32)
+        )
+        self._weigh(self.totals, np.ones(1), Out(unused, unused, weights, 0, 0))
+        return weights.reshape(-1, self.size)
+
+    def _weigh(self, seen: np.ndarray, shares: np.ndarray, out: Out) -> None:
         _ratios(seen, shares, self.rate, self.rows / self.weight, self.typical_count, out)
         np.log(out.weights, out=out.weights)
         out.weights[2 :: self.size] *= _COUNT_SCALE

@@ -1,0 +1,1 @@
+"""A trained model as an ONNX graph from raw columns to a probability."""

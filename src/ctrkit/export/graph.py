@@ -1,0 +1,91 @@
+"""Writing an ONNX graph as Python expressions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from ctrkit.scoring.files import declared
+
+OPSET = 20  # the first with the string operators
+_RUNTIME_DOMAIN = "com.microsoft"
+_RUNTIME_OPERATORS = ("MurmurHash3", "Tokenizer")
+Value = str  # the name of a tensor
+
+
+class Graph:
+    """`graph.Add(a, b)` adds a node and returns its output.
+
+    Any operand but a `Value` becomes a constant: a Python integer int64, a float float32.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self.constants: dict[Value, np.ndarray] = {}
+        self._numbers = count()
+
+    def __getattr__(self, operator: str) -> Callable[..., Value]:
+        return partial(self.node, operator)
+
+    def node(self, operator: str, *operands: Any, outputs: int = 1, **attributes: Any) -> Any:
+        inputs = [x if isinstance(x, Value) else self.constant(x) for x in operands]
+        names = [self.new_name() for _ in range(outputs)]
+        domain = _RUNTIME_DOMAIN if operator in _RUNTIME_OPERATORS else None
+        self.nodes.append(helper.make_node(operator, inputs, names, domain=domain, **attributes))
+        return names[0] if outputs == 1 else names
+
+    def new_name(self) -> Value:
+        # A column's name, which its input bears, never starts with a space.
+        return f" {next(self._numbers)}"
+
+    def constant(self, value: Any) -> Value:
+        array = np.asarray(value)
+        if array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
+            array = array.astype(np.float32)
+        self.constants[name := self.new_name()] = array
+        return name
+
+    def text(self, value: str) -> Value:
+        return self.constant(np.array(value, object))
+
+    def input(self, name: str, kind: type, shape: Sequence[Any]) -> Value:
+        self.inputs.append(declared(name, kind, shape))
+        return name
+
+    def named(self, name: str, value: Value) -> Value:
+        self.nodes.append(helper.make_node("Identity", [value], [name]))
+        return name
+
+    def cast(self, value: Value, kind: type) -> Value:
+        return self.Cast(value, to=helper.np_dtype_to_tensor_dtype(np.dtype(kind)))
+
+    def take(self, value: Value, places: Any, axis: int = 1) -> Value:
+        return self.Gather(value, np.asarray(places, np.int64), axis=axis)
+
+    def join(self, values: Sequence[Value], axis: int = 1) -> Value:
+        return values[0] if len(values) == 1 else self.Concat(*values, axis=axis)
+
+    def total(self, values: Sequence[Value]) -> Value:
+        return values[0] if len(values) == 1 else self.Sum(*values)
+
+    def sum(self, value: Value, axis: int) -> Value:
+        return self.ReduceSum(value, [axis], keepdims=0)
+
+    def zeros(self, like: Value, shape: Sequence[int], kind: type = np.float32) -> Value:
+        """As many rows as `like` has, each of this shape."""
+        rows = self.join([self.Shape(like, end=1), self.constant(list(shape))], 0)
+        return self.Expand(kind(0), rows)
+
+    def model(self, outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
+        """Without the constants, which may be too large for one message."""
+        return helper.make_model(
+            helper.make_graph(self.nodes, "ctrkit", self.inputs, outputs),
+            opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(_RUNTIME_DOMAIN, 1)],
+            ir_version=9,
+            producer_name="ctrkit",
+        )

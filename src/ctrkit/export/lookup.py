@@ -1,0 +1,60 @@
+"""Hash tables as plain tensors. Unlike a LabelEncoder's, they load at once and can be mapped."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import onnxruntime
+from onnx import numpy_helper
+
+from ctrkit.export.graph import Graph, Value
+from ctrkit.scoring.files import declared
+
+
+def salt(table: int) -> np.int64:
+    """Added to keys, so that several tables can be one."""
+    return np.random.default_rng(table).integers(2**63)
+
+
+def text_keys(graph: Graph, text: Value) -> Value:
+    """64 bits for each string, since 32 would collide within a large vocabulary."""
+    low, high = (hashed(graph, text, seed) for seed in (0, 1))
+    return graph.Add(graph.Mul(high, 1 << 32), low)
+
+
+def number_keys(graph: Graph, numbers: Value) -> Value:
+    """MurmurHash3 permutes 32 bits, and is the only operator that reads a float's."""
+    unsigned_zero = graph.Where(graph.Equal(numbers, 0.0), 0.0, numbers)
+    return hashed(graph, graph.Where(graph.IsNaN(numbers), np.float32("inf"), unsigned_zero), 0)
+
+
+def hashed(graph: Graph, values: Value, seed: int) -> Value:
+    return graph.cast(graph.MurmurHash3(values, seed=seed, positive=1), np.int64)
+
+
+def keys_of(blocks: Iterable[np.ndarray], kind: type, keys: Callable[..., Value]) -> np.ndarray:
+    """Run `text_keys` or `number_keys` now, in the runtime that will run them later."""
+    graph = Graph()
+    model = graph.model([declared(keys(graph, graph.input("x", kind, [None])), np.int64, [None])])
+    model.graph.initializer.extend(
+        numpy_helper.from_array(a, n) for n, a in graph.constants.items()
+    )
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    found = [session.run(None, {"x": block})[0] for block in blocks if len(block)]
+    return np.concatenate([np.empty(0, np.int64), *found])
+
+
+def look_up(graph: Graph, wanted: Value, keys: np.ndarray, values: np.ndarray) -> Value:
+    """The value, above 0, of each of the `wanted` keys; 0 for one that is not among `keys`."""
+    buckets = len(keys) | 1
+    homes = keys % buckets
+    order, sizes = np.argsort(homes), np.bincount(homes, minlength=buckets)
+    widest = max(int(sizes.max()), 1)
+    # Every lookup reads as many keys as the fullest bucket holds, so the end needs padding.
+    keys, values = (np.pad(array[order], (0, widest)) for array in (keys, values))
+    starts = (sizes.cumsum() - sizes).astype(np.int32)
+    wanted = graph.Unsqueeze(wanted, [-1])
+    first = graph.Gather(starts, graph.Mod(wanted, buckets))
+    places = graph.Add(first, np.arange(widest, dtype=np.int32))
+    matches = graph.cast(graph.Equal(graph.Gather(keys, places), wanted), np.int32)
+    found = graph.Mul(matches, graph.Gather(values.astype(np.int32), places))
+    return graph.ReduceMax(found, [-1], keepdims=0)

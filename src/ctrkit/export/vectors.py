@@ -1,0 +1,45 @@
+"""What the table has learned about each value."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from ctrkit.embedding.table import Table
+from ctrkit.errors import SettingsError
+from ctrkit.features.fields.categories import Category
+from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
+from ctrkit.training.job import Fitted
+
+_BLOCK = 1 << 18
+
+
+def learned_vectors(fitted: Fitted) -> Iterator[pa.RecordBatch]:
+    """A row for each column, member and value that has a table row of its own."""
+    encoder, is_empty = fitted.encoder, True
+    for field, first_row in zip(encoder.fields, encoder.first_rows, strict=False):
+        column = next((c for c in encoder.schema.features if (c.name, "") == field.key), None)
+        coder = encoder.coders.get(column.vocabulary) if column else None
+        if not (isinstance(field, Category) and isinstance(coder, Vocabulary)):
+            continue
+        kept = np.flatnonzero(field.row_of_code[FIRST_CODE:])
+        for member, predictor in enumerate(fitted.members):
+            table = predictor.table
+            assert isinstance(table, Table)
+            for start in range(0, len(kept), _BLOCK):
+                places, is_empty = kept[start : start + _BLOCK], False
+                found = table.weights[first_row + field.row_of_code[FIRST_CODE + places]]
+                cells = {
+                    "column": pa.repeat(field.key[0], len(places)),
+                    "value": coder.values().take(places),
+                    "member": pa.repeat(member, len(places)),
+                }
+                if size := table.width - table.needs.linear:
+                    cells["vector"] = pa.FixedSizeListArray.from_arrays(
+                        found[:, :size].ravel(), size
+                    )
+                if table.needs.linear:
+                    cells["first_order"] = found[:, -1]
+                yield pa.record_batch(cells)
+    if is_empty:
+        raise SettingsError("this model has no vocabulary of values, so no vectors to export")

@@ -1,0 +1,117 @@
+"""Scoring a few rows at a time, with low latency."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TypedDict
+
+import numpy as np
+
+from ctrkit import artifact
+from ctrkit.errors import DataError, SettingsError, listing, needing_extra
+from ctrkit.features.cells import CellError
+from ctrkit.features.schema import Column
+
+with needing_extra("onnx"):
+    from ctrkit.scoring import values
+    from ctrkit.scoring.feeding import Feeder, Row
+    from ctrkit.scoring.layout import OWNERS
+    from ctrkit.scoring.session import Session
+
+_NO_SCORES = np.empty(0)
+
+
+class Ranked(TypedDict):
+    index: int  # among the candidates
+    probability: float
+    score: float  # the probability, times the bid if there is one
+
+
+class Scorer:
+    """Opens a model file or its export. Its methods may be called from many threads at once."""
+
+    # If set, it is given each scored text cell's place in `layout.coded`, and its code.
+    observer: Callable[[np.ndarray, np.ndarray], None] | None = None
+
+    def __init__(self, path: str | PathLike[str], *, threads: int = 1) -> None:
+        """`threads` work on each call, which pays only for calls of many rows."""
+        path = Path(path)
+        if path.is_file() and artifact.is_model_file(path):
+            from ctrkit.model import load
+
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                load(path).export(Path(folder, "model.onnx"))
+                self._session = Session(Path(folder, "model.onnx"), threads)
+        else:
+            self._session = Session(path, threads)
+        self.layout, self._feeder = self._session.layout, Feeder(self._session.layout)
+        self._names = {column.name for column in self.columns}
+
+    @property
+    def columns(self) -> list[Column]:
+        """Those that the model reads."""
+        return self._session.schema.features
+
+    def predict(self, rows: Sequence[Row]) -> np.ndarray:
+        """One click probability for each dict. A key that only some of them lack is missing."""
+        return self._score(*self._spelled({}, rows))
+
+    def rank(
+        self,
+        context: Row,
+        candidates: Sequence[Row],
+        top_k: int | None = None,
+        *,
+        bid: str | None = None,
+    ) -> list[Ranked]:
+        """The best candidates first. Each is the context with its own values laid over it.
+
+        With `bid`, they are ordered by the probability times that key's value.
+        """
+        if top_k is not None and (not isinstance(top_k, int | np.integer) or top_k < 0):
+            raise SettingsError(f"top_k: give a whole number, 0 or more, not {top_k!r:.60}")
+        scores = probabilities = self._score(*self._spelled(context, candidates))
+        if bid is not None:
+            scores = probabilities * [_bid(row, bid, at) for at, row in enumerate(candidates)]
+        best = np.argsort(-scores, kind="stable")[:top_k]
+        found = zip(best.tolist(), probabilities[best].tolist(), scores[best].tolist(), strict=True)
+        return [{"index": at, "probability": p, "score": score} for at, p, score in found]
+
+    def _spelled(self, context: Row, rows: Sequence[Row]) -> tuple[Row, Sequence[Row]]:
+        """With the model's spelling of each column, all of which must appear somewhere."""
+        if not isinstance(rows, list | tuple) or not isinstance(context, dict | Mapping):
+            raise DataError("give the rows as a list of dicts, and the context as a dict")
+        for place, row in enumerate(rows):
+            if type(row) is not dict and not isinstance(row, Mapping):
+                raise DataError(f"row {place} (from 0) is a {type(row).__name__}, not a dict")
+        if not rows or (not context and self._names <= rows[0].keys()):
+            return context, rows
+        keys = set(context).union(*rows)
+        if self._names <= keys:
+            return context, rows
+        folded = {name.casefold(): name for name in self._names - keys}
+        spelling = {key: folded.get(str(key).casefold(), key) for key in keys}
+        if absent := sorted(self._names - set(spelling.values())):
+            raise DataError(f"no row has the column {listing(absent)}; a missing value is null")
+        context, *rows = ({spelling[key]: row[key] for key in row} for row in (context, *rows))
+        return context, rows
+
+    def _score(self, context: Row, rows: Sequence[Row]) -> np.ndarray:
+        scores = [_NO_SCORES]
+        for fed in self._feeder.pieces(context, rows) if rows else ():
+            probabilities, *codes = self._session.run(fed)
+            scores.append(probabilities)
+            if self.observer and codes:
+                self.observer(fed[OWNERS], codes[0])
+        return np.concatenate(scores)
+
+
+def _bid(candidate: Row, name: str, place: int) -> float:
+    try:
+        bid = values.number(candidate.get(name), Column(name, "number", ""))
+    except CellError:
+        bid = np.nan
+    if not bid >= 0:
+        raise DataError(f"row {place} (from 0), column {name!r}: a bid must be a number, 0 or more")
+    return bid

@@ -1,0 +1,1 @@
+"""Scoring an export, without torch."""

@@ -1,0 +1,113 @@
+"""Python values as `features.parser` reads them, without its fixed cost for each column.
+
+Only the usual types are read here. Anything else, and every mistake, goes to the parser's rules.
+"""
+
+import math
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ctrkit.features import cells, lists
+from ctrkit.features.parser import read_seconds
+from ctrkit.features.schema import Column
+from ctrkit.io.part import MAX_BYTES
+from ctrkit.io.tables import as_arrow
+
+_SPACES = "".join(map(chr, range(33)))
+_MISSING = frozenset(cells.MISSING)
+_LONGEST_MISSING = max(map(len, cells.MISSING))
+_WHOLE = re.compile(r"(-?[0-9]+)\.0+")
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_ISO = re.compile(r"[2-9]\d{3}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?", re.ASCII)
+_LARGEST = float(np.finfo(np.float32).max)
+_SAFE_LENGTH = MAX_BYTES // 4  # in characters
+
+
+def text(value: Any, column: Column) -> str:
+    """As a vocabulary holds it; empty if missing."""
+    kind = type(value)
+    if kind is int and value.bit_length() < 1000:
+        return str(value)
+    if value is None:
+        return ""
+    if kind is not str or not value.isascii() or len(value) > _SAFE_LENGTH:
+        value = cells.as_text(_alone(value))[0].as_py() or ""
+    value = value.strip(_SPACES)
+    if len(value) <= _LONGEST_MISSING and value.lower() in _MISSING:
+        return ""
+    if value[-1] == "0" and "." in value and (whole := _WHOLE.fullmatch(value)):
+        return whole[1]
+    return value.encode().lower().decode() if column.ignore_case else str(value)
+
+
+def number(value: Any, column: Column) -> float:
+    kind = type(value)
+    if value is None:
+        return math.nan
+    if kind is str and _DECIMAL.fullmatch(value):
+        value, kind = float(value), float
+    if (kind is float or kind is int) and -_LARGEST <= value <= _LARGEST:
+        return float(value)
+    return float(cells.as_numbers(_alone(value), column.decimal_comma).clip(-_LARGEST, _LARGEST)[0])
+
+
+def seconds(value: Any, column: Column) -> float:
+    if type(value) is str and not column.time_format and _ISO.fullmatch(value):
+        try:
+            time = datetime.fromisoformat(value)
+            return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        except ValueError:
+            pass
+    if type(value) in (int, float) and not column.time_format and 1e9 < value < 1e10:
+        return float(value)
+    return float(read_seconds(column, _alone(value))[0])
+
+
+def items(value: Any, column: Column) -> list[str]:
+    if type(value) is str and "[" not in value and column.separator != " ":
+        found = value.split(column.separator, lists.MAX_LIST_ITEMS)
+    else:
+        found = [] if value is None else value
+    if type(found) is not list or len(found) > lists.MAX_LIST_ITEMS or not _are_plain(found):
+        found = lists.as_lists(_alone(value), column.separator)[1].to_pylist()
+    return [text(item, _ITEM) for item in found]
+
+
+def weighted_items(value: Any, column: Column) -> tuple[list[str], list[float]]:
+    if value is None:
+        return [], []
+    if type(value) is dict and len(value) <= lists.MAX_LIST_ITEMS and _are_numbers(value.values()):
+        names, weights = list(map(str, value)), list(value.values())
+    else:
+        _, found, amounts = lists.as_weighted_lists(_alone(value), column.separator)
+        names, weights = found.to_pylist(), amounts.clip(-_LARGEST, _LARGEST).tolist()
+    return [text(name, _ITEM) for name in names], weights
+
+
+def vector(value: Any, column: Column) -> Any:
+    if type(value) is list and len(value) == column.length and _are_numbers(value):
+        return value
+    values = lists.as_vectors(_alone(value), column.separator, column.length)[1]
+    return values.clip(-_LARGEST, _LARGEST) if len(values) else [math.nan] * column.length
+
+
+_ITEM = Column("", "category", "")
+
+
+def _are_plain(values: list[Any]) -> bool:
+    return set(map(type, values)) <= {str, int}
+
+
+def _are_numbers(values: Any) -> bool:
+    return set(map(type, values)) <= {float, int} and all(abs(v) <= _LARGEST for v in values)
+
+
+def _alone(value: Any) -> pa.Array:
+    try:
+        return as_arrow([value])
+    except (pa.ArrowException, TypeError, ValueError, RecursionError):
+        raise cells.CellError(0, f"a value of type {type(value).__name__} cannot be read") from None

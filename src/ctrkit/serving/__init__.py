@@ -1,0 +1,1 @@
+"""The HTTP server. It scores exports, so it needs no torch."""

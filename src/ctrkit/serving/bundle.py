@@ -1,0 +1,56 @@
+"""Turn a model file or an export into a checked export whose tables workers can map.
+
+This runs as a process of its own, so that torch and a broken file both stay out of the server.
+"""
+
+import hashlib
+import sys
+from pathlib import Path
+
+import numpy as np
+from onnx import numpy_helper
+
+from ctrkit import artifact
+from ctrkit.errors import CtrkitError, ModelFileError
+from ctrkit.scorer import Scorer
+from ctrkit.scoring import files
+
+EXPORT = "model.onnx"
+
+
+def prepare(source: Path, folder: Path) -> str:
+    """Returns the model's version."""
+    if not source.is_file():
+        raise ModelFileError(f"there is no model file at {source}")
+    version, target = _version(source), folder / EXPORT
+    if artifact.is_model_file(source):
+        from ctrkit.model import load
+
+        load(source).export(target, external_data=True)
+    else:
+        model, _ = files.read(source)
+        tensors, beside = model.graph.initializer, str(source.resolve().parent)
+        try:
+            constants = {tensor.name: numpy_helper.to_array(tensor, beside) for tensor in tensors}
+        except Exception as error:  # of many kinds
+            raise ModelFileError(f"{source} is damaged, or lacks its .data file: {error}") from None
+        del tensors[:]
+        files.write(model, constants, target, EXPORT, external=True)
+    scorer = Scorer(target)
+    if not np.isfinite(scorer.predict([dict.fromkeys(c.name for c in scorer.columns)])).all():
+        raise ModelFileError(f"{source} gives scores that are not numbers")
+    if _version(source) != version:
+        raise ModelFileError(f"{source} changed while it was being read")
+    return version
+
+
+def _version(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+
+
+if __name__ == "__main__":
+    try:
+        print(prepare(*map(Path, sys.argv[1:])))
+    except (CtrkitError, OSError) as error:
+        sys.exit(str(error))

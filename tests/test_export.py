@@ -1,0 +1,278 @@
+"""An export, and a Scorer on it, score as the model does."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from conftest import click_log, train
+
+import ctrkit
+from ctrkit import DataError, ModelFileError, Scorer, SettingsError
+from ctrkit.export import saving
+from ctrkit.scoring import files
+
+
+def rich_log(rows, seed):
+    """A column of every kind."""
+    rng = np.random.default_rng(seed)
+    log = click_log(rows, seed)
+    return log.assign(
+        price=log["price"].mask(rng.random(rows) < 0.1),
+        count=rng.poisson(2, rows),
+        item=rng.choice(list("abcde"), rows),
+        mobile=rng.random(rows) < 0.5,
+        at=pd.to_datetime(rng.integers(10**9, 2 * 10**9, rows), unit="s").astype(str),
+        topics=[f"x:{a:.2f}|y:z:{b:.2f}" for a, b in rng.normal(size=(rows, 2))],
+        look=[None if v[0] > 1 else list(v) for v in rng.normal(size=(rows, 3)).round(2).tolist()],
+    )
+
+
+LOG = rich_log(800, 0)
+KINDS = {"weighted_lists": "topics", "shared": "item+tags", "numeric": "count"}
+AUTO = {"preset": "auto", "members": 2, "combinations": "site*price,tags*at.hour*count,item*topics"}
+# Cells that both the graph's inputs and a Scorer take.
+ODD = {
+    "site": ["", "new", " s1 ", "NA", "null", "é", "s1.0"],
+    "user_id": ["7", "7.0", "7.00", "07", "-0.0"],
+    "price": [np.nan, np.inf, -1e38, 1e38, 0.0, -0.0],
+    "count": [np.nan, 0.0, -0.0, 2.0, 2.5],
+    "tags": ["", "|", "a||b", " a | new |b", "n/a|c", "a|" * 40],
+    "mobile": ["TRUE", "False", "", "maybe"],
+    "at": ["", "2024-02-29", "2024-05-31T23:30:00+02:00", "2024-05-31 23:30-0330"],
+    "topics": ["", "x", "x:0|y:z:1e30", "new:1|newer:2|x:-1", "x:na|:3", "x:1e300"],
+    "look": [[np.nan] * 3, [np.nan, 1.0, 2.0], [np.inf, -1e38, 0.0]],
+}
+ODD["at"] += ["2100-03-01T00:59:59.123Z", "1969-12-31 23:00:00"]
+USUAL = rich_log(40, 1).drop(columns="click").astype({"user_id": str, "mobile": str})
+USUAL = [row | {"look": row["look"] or [np.nan] * 3} for row in USUAL.to_dict("records")]
+ROWS = USUAL + [USUAL[0] | {name: cell} for name, cells in ODD.items() for cell in cells]
+
+
+def through_inputs(path, rows):
+    session = onnxruntime.InferenceSession(path)
+    kinds = {i.name: object if "string" in i.type else np.float32 for i in session.get_inputs()}
+    inputs = {name: np.array([row[name] for row in rows], kind) for name, kind in kinds.items()}
+    return session.run(["probability"], inputs)[0]
+
+
+def assert_scores_alike(model, path, rows=ROWS):
+    model.export(path)
+    expected, scorer = model.predict(rows), Scorer(path)
+    np.testing.assert_allclose(through_inputs(path, rows), expected, atol=1e-5)
+    np.testing.assert_allclose(scorer.predict(rows), expected, atol=1e-5)
+    np.testing.assert_allclose([scorer.predict([row])[0] for row in rows], expected, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def rich(tmp_path_factory):
+    path, model = tmp_path_factory.mktemp("rich") / "m.onnx", train(LOG, **KINDS | AUTO)
+    model.export(path)
+    return model, path, Scorer(path)
+
+
+def test_every_model(variant, tmp_path):
+    model = train(LOG, **KINDS | AUTO | variant, batch_norm=True, epochs=1)
+    assert_scores_alike(model, tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"hash_buckets": 16, "crosses": "site*price,tags*item", "statistics": True},
+        {"preset": "best", "epochs": 1},
+        {"ignore": [name for name in LOG if name not in ("click", "price")]},
+        {"ignore": [name for name in LOG if name not in ("click", "tags")], "model": "ffm"},
+        {"ignore": [name for name in LOG if name not in ("click", "at")], "preset": "auto"},
+    ],
+)
+def test_presets_and_mixes_of_columns(settings, tmp_path):
+    model = train(LOG, **settings if "ignore" in settings else KINDS | settings)
+    assert_scores_alike(model, tmp_path / "m.onnx")
+    alone = [through_inputs(tmp_path / "m.onnx", [row])[0] for row in ROWS[40::5]]
+    np.testing.assert_allclose(alone, model.predict(ROWS[40::5]), atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["%y%m%d%H", "%d/%m/%Y %H:%M", "%d %b %Y %H:%M"])
+def test_times_in_a_stated_layout(layout, tmp_path):
+    log = LOG[["click"]].assign(at=pd.to_datetime(LOG["at"]).dt.strftime(layout))
+    model = train(log, timestamps="at", time_format=layout)
+    model.export(path := tmp_path / "m.onnx")
+    rows, expected = log[:99].to_dict("records"), model.predict(log[:99])
+    np.testing.assert_allclose(Scorer(path).predict(rows), expected, atol=1e-5)
+    # The graph reads no month's name, and takes ISO 8601 instead.
+    rows = LOG[:99].to_dict("records") if "%b" in layout else rows
+    np.testing.assert_allclose(through_inputs(path, rows), expected, atol=1e-5)
+
+
+def test_times_as_counts_in_any_unit(rich):
+    rows = [USUAL[0] | {"at": "1717198200" + "000" * finer} for finer in range(4)]
+    np.testing.assert_allclose(through_inputs(rich[1], rows), rich[0].predict(rows), atol=1e-5)
+
+
+def test_close_ids_stay_distinct(tmp_path):
+    ids = np.tile([16777216, 16777217], 200)
+    train({"click": ids % 2, "id": ids}, epochs=10).export(path := tmp_path / "m.onnx")
+    low, high = through_inputs(path, [{"id": "16777216"}, {"id": "16777217"}])
+    assert low < 0.1 < 0.9 < high
+
+
+def test_a_scorer_reads_any_python_value_as_the_model_does(rich):
+    model, _, scorer = rich
+    others = {
+        "site": [None, np.nan, np.str_("s1"), b"s1", 3],
+        "user_id": [7, 7.0, np.int64(7), 2**70, 1e10],
+        "price": [None, "1.5", " 2 ", "1,5", "NA", 3, True, np.float32(2), 1e300, 10**30],
+        "tags": [None, [], ["a", "b"], ("a", None), np.array(["c"]), "['a', 'b']", ["a|b"], [1.0]],
+        "mobile": [True, np.False_],
+        "at": [None, datetime(2024, 5, 31, 7), pd.Timestamp("2024-05-31 07:00-05:00"), 1717198200],
+        "topics": [None, {}, {"x": 1, "y:z": -2.5}, {"x": None}, {"x": "3"}, ["x:2", "new"]],
+        "look": [None, np.ones(3), "1|2|3", [1, None, 2], []],
+    }
+    for name, cells in others.items():
+        for cell in cells:
+            row = USUAL[0] | {name: cell}
+            assert scorer.predict([row]) == pytest.approx(model.predict([row]), abs=1e-5), cell
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"price": "cheap"}, "'price': 'cheap' is not a number"),
+        ({"at": "2024-13-45 10:00:00"}, "'at': .* is not an ISO 8601 time"),
+        ({"look": [1, 2]}, "'look': .* is not a vector of 3"),
+        ({"site": ["a"]}, "'site': .* is not text"),
+        ({"site": "\ud800"}, "'site': .* cannot be read"),
+        ({"tags": ["a"] * 100_001}, "'tags': .* more than 100,000 items"),
+    ],
+)
+def test_a_bad_value_is_named_with_its_row(rich, cells, message):
+    with pytest.raises(DataError, match=rf"row 1 \(from 0\), column {message}"):
+        rich[2].predict([USUAL[0], USUAL[0] | cells])
+    with pytest.raises(DataError, match=f"the context, column {message}"):
+        rich[2].rank(USUAL[0] | cells, [{"item": "a"}])
+
+
+def test_columns_in_another_case_and_absent_ones(rich):
+    scorer = rich[2]
+    upper = [{name.upper(): cell for name, cell in row.items()} for row in USUAL]
+    np.testing.assert_array_equal(scorer.predict(upper), scorer.predict(USUAL))
+    lacking = {name: cell for name, cell in USUAL[0].items() if name != "site"}
+    assert scorer.predict([lacking, USUAL[1]])[0] == pytest.approx(
+        scorer.predict([lacking | {"site": None}])[0], abs=1e-6
+    )
+    with pytest.raises(DataError, match="no row has the column 'site'"):
+        scorer.predict([lacking])
+    assert len(scorer.predict([])) == 0
+
+
+def test_rank_equals_predict_on_the_merged_rows(rich):
+    model, _, scorer = rich
+    candidates = [
+        {n: row[n] for n in ("site", "price", "tags")} | {"bid": at % 5}
+        for at, row in enumerate(ROWS)
+    ]
+    candidates[3] = {"bid": 9.5}
+    expected = model.predict([USUAL[5] | candidate for candidate in candidates])
+    for bid, scores in ((None, expected), ("bid", expected * [c["bid"] for c in candidates])):
+        ranked = pd.DataFrame(scorer.rank(USUAL[5], candidates, 10, bid=bid))
+        np.testing.assert_allclose(ranked["score"], -np.sort(-scores)[:10], atol=1e-4)
+        np.testing.assert_allclose(ranked["probability"], expected[ranked["index"]], atol=1e-5)
+    with pytest.raises(DataError, match=r"row 0 .*'cost': a bid must be"):
+        scorer.rank(USUAL[0], candidates, bid="cost")
+    with pytest.raises(SettingsError, match="top_k"):
+        scorer.rank(USUAL[0], candidates, -1)
+
+
+def test_many_rows_one_long_list_and_many_threads(rich):
+    model, _, scorer = rich
+    rows = [*ROWS * 20, USUAL[0] | {"tags": ["a"] * 5000}]
+    np.testing.assert_allclose(scorer.predict(rows), model.predict(rows), atol=1e-5)
+    with ThreadPoolExecutor(8) as pool:
+        scores = list(pool.map(lambda row: scorer.predict([row])[0], ROWS * 5))
+    np.testing.assert_allclose(scores, model.predict(ROWS * 5), atol=1e-5)
+
+
+def test_a_scorer_takes_a_model_file_and_on_an_export_needs_no_torch(model, rich, tmp_path):
+    model.save(tmp_path / "m.ctr")
+    np.testing.assert_allclose(
+        Scorer(tmp_path / "m.ctr").predict(ROWS), model.predict(ROWS), atol=1e-5
+    )
+    code = f"""import sys, ctrkit; sys.modules["torch"] = None
+scorer = ctrkit.Scorer({str(rich[1])!r})
+print(scorer.predict([dict.fromkeys(column.name for column in scorer.columns)])[0])"""
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    assert float(printed) == pytest.approx(rich[0].predict([dict.fromkeys(LOG)])[0], abs=1e-5)
+
+
+@pytest.fixture(scope="module")
+def large():
+    log = click_log(20_000).assign(user_id=np.arange(20_000) // 2)
+    return train(log, embedding_dim=64, epochs=1, early_stopping=False), log
+
+
+def test_a_quantised_table_is_a_third_the_size_and_its_cost_is_reported(large, tmp_path, cli):
+    model, log = large
+    model.save(tmp_path / "m.ctr")
+    log[:3000].to_csv(valid := tmp_path / "valid.csv", index=False)
+    whole = model.export(tmp_path / "whole.onnx")
+    flags = "--out", tmp_path / "small.onnx", "--quantise", "--valid", valid, "--json"
+    small = cli("export", tmp_path / "m.ctr", *flags)
+    assert small["bytes"] < 0.4 * whole["bytes"]  # the vocabulary does not shrink
+    assert small["model_auc"] == pytest.approx(model.evaluate(valid)["auc"])
+    assert 0 < abs(small["auc"] - small["model_auc"]) < 0.0005
+
+
+def test_large_tables_go_to_a_mapped_file_that_is_never_rewritten(large, tmp_path, monkeypatch):
+    (model, log), path = large, tmp_path / "m.onnx"
+    monkeypatch.setattr(files, "_MOST_INLINE_BYTES", 1 << 20)
+    first, rows = model.export(path)["files"], log[:50].to_dict("records")
+    scorer, second = Scorer(path), model.export(path)["files"]
+    assert first != second
+    assert sorted(map(str, tmp_path.iterdir())) == second
+    assert path.stat().st_size < 200_000
+    np.testing.assert_allclose(scorer.predict(rows), model.predict(rows), atol=1e-5)
+    if sys.platform == "linux":
+        with open("/proc/self/maps") as maps:
+            assert first[1] in maps.read()
+
+
+def test_an_export_that_scores_wrongly_is_not_saved(large, tmp_path, monkeypatch):
+    (tmp_path / "m.onnx").write_text("the old one")
+    monkeypatch.setattr(saving, "probabilities", lambda members, bags: np.zeros(bags.examples))
+    with pytest.raises(ModelFileError, match="off, so it was not saved"):
+        large[0].export(tmp_path / "m.onnx", external_data=True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["the old one"]
+    with pytest.raises(ModelFileError, match="not a ctrkit model"):
+        Scorer(tmp_path / "m.onnx")
+
+
+def test_learned_vectors_explain_fms_scores(tmp_path):
+    model = train(LOG[["click", "site", "item"]], model="fm")
+    assert model.export(tmp_path / "v.parquet") == {"vectors": 11}
+    found = pd.read_parquet(tmp_path / "v.parquet").set_index("value")
+    logits = torch.tensor(model.predict({"site": ["s1", "s4"], "item": ["a", "a"]})).logit()
+    gap = found.loc["s1", ["vector", "first_order"]] - found.loc["s4", ["vector", "first_order"]]
+    expected = gap["first_order"] + gap["vector"] @ found.loc["a", "vector"]
+    assert float(logits[0] - logits[1]) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_users_module_is_exported(tmp_path, monkeypatch):
+    monkeypatch.setitem(ctrkit.models.registry.MODELS, "widest", None)
+
+    @ctrkit.register("widest")
+    class Widest(torch.nn.Module):
+        def __init__(self, spec):
+            super().__init__()
+            self.deep = spec.mlp_logit(spec.dim)
+
+        def forward(self, batch):
+            return self.deep(batch.vectors.amax(1))
+
+    assert_scores_alike(train(LOG, model="widest", **KINDS | AUTO), tmp_path / "m.onnx")
