@@ -28,7 +28,14 @@ SHARED = {
     "autoint": {"attention_layers": 3, "heads": 3, "head_dim": 3},
     "fibinet": {"bilinear": "pair"},
 }
-OURS_ALONE = {"fwfm": {}, "masknet": {}, "dlrm": {}, "finalmlp": {}, "fcn": {"embedding_dim": 10}}
+OURS_ALONE = {
+    "ffm": {"embedding_dim": 4},
+    "fwfm": {},
+    "masknet": {},
+    "dlrm": {},
+    "finalmlp": {},
+    "fcn": {"embedding_dim": 10},
+}
 JOB = REFERENCE | {"label": "label", "preset": "plain", "min_count": 1, "early_stopping": False}
 JOB["device"] = "cpu"
 

@@ -65,6 +65,7 @@ def main() -> None:
     for precision in ["fp32", "bf16"] if has_bf16(torch.device("cpu")) else ["fp32"]:
         ours = ctrkit_train(args.train, args.valid, **job, precision=precision)
         report(f"ctrkit, {precision}", ours, product_limit(precision))
+    report("ctrkit, default settings", ctrkit_train(args.train, args.valid, device="cpu"))
     if args.large:
         large = ctrkit_train(args.large, args.valid, **job)
         print(

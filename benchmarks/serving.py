@@ -20,11 +20,12 @@ JOBS = {"reference": REFERENCE | {"preset": "plain", "min_count": 1}, "auto": {}
 def measure(model_file: Path, data: Path) -> dict[str, float]:
     rows = pl.read_csv(data, separator="\t", n_rows=2000).drop("label").to_dicts()
     scorer, model = ctrkit.Scorer(model_file), ctrkit.load(model_file)
+    ranker = ctrkit.Scorer(model_file, threads=torch.get_num_threads())  # as many as the peer
     candidates = [{name: own[name] for name in CANDIDATE_COLUMNS} for own in rows]
     requests = [(rows[at], candidates[at : at + 100], 10) for at in range(0, 1900, 10)]
     found = {
         "one": median_seconds([partial(scorer.predict, [own]) for own in rows]),
-        "hundred": median_seconds([partial(scorer.rank, *request) for request in requests]),
+        "hundred": median_seconds([partial(ranker.rank, *request) for request in requests]),
     }
     with tempfile.TemporaryDirectory() as folder:
         for precision in ["fp32", "bf16"] if has_bf16(torch.device("cpu")) else ["fp32"]:

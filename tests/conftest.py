@@ -49,6 +49,13 @@ def click_log(rows=2000, seed=0):
     )
 
 
+@pytest.fixture(autouse=True)
+def _processor_by_default(request, monkeypatch):
+    """A GPU does not repeat a run to the last digit."""
+    if request.module.__name__ != "test_device":
+        monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+
+
 @pytest.fixture(params=VARIANTS)
 def variant(request):
     return VARIANTS[request.param]

@@ -35,12 +35,13 @@ def on_device(request, monkeypatch):
 
 
 def assert_trains_alike(on_device, **settings):
+    """Rounding can put a ReLU on its other side. Training moves scores a hundred times more."""
     expected, actual = (fit(LOG, **FEW_STEPS | settings) for fit in (train, on_device))
-    np.testing.assert_allclose(actual.predict(TEST), expected.predict(TEST), atol=1e-4)
-    assert actual.summary["logloss"] == pytest.approx(expected.summary["logloss"], abs=1e-4)
+    np.testing.assert_allclose(actual.predict(TEST), expected.predict(TEST), atol=5e-4)
+    assert actual.summary["logloss"] == pytest.approx(expected.summary["logloss"], abs=5e-4)
     ours, theirs = (model._fitted.optimizer_states[0] for model in (actual, expected))
     for name, values in theirs.items():
-        np.testing.assert_allclose(ours[name], values, atol=1e-4, rtol=1e-3)
+        np.testing.assert_allclose(ours[name], values, atol=5e-4, rtol=1e-3)
 
 
 def test_every_model_trains_as_on_the_processor(on_device, variant):

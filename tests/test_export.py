@@ -66,6 +66,8 @@ def assert_scores_alike(model, path, rows=ROWS):
     expected, scorer = model.predict(rows), Scorer(path)
     np.testing.assert_allclose(through_inputs(path, rows), expected, atol=1e-5)
     np.testing.assert_allclose(scorer.predict(rows), expected, atol=1e-5)
+    for alike in (rows[-20:], rows[:1] * 20):
+        np.testing.assert_allclose(scorer.predict(alike), model.predict(alike), atol=1e-5)
     np.testing.assert_allclose([scorer.predict([row])[0] for row in rows], expected, atol=1e-5)
 
 
@@ -87,6 +89,8 @@ def test_every_model(variant, tmp_path):
         {},
         {"hash_buckets": 16, "crosses": "site*price,tags*item", "statistics": True},
         {"preset": "best", "epochs": 1},
+        {"hidden": 1024},  # wide enough to share what rows have in common
+        {"hidden": 1024, "batch_norm": True, "model": "ipnn"},
         {"ignore": [name for name in LOG if name not in ("click", "price")]},
         {"ignore": [name for name in LOG if name not in ("click", "tags")], "model": "ffm"},
         {"ignore": [name for name in LOG if name not in ("click", "at")], "preset": "auto"},

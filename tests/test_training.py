@@ -22,13 +22,13 @@ def test_learns_and_is_calibrated():
     assert metrics["calibration"] == pytest.approx(1, abs=0.06)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_reduced_precision_is_close_and_only_on_request(model, monkeypatch):
     monkeypatch.setattr("ctrkit.model.has_bf16", lambda device: True)
     gap = np.abs(model.predict(click_log(), precision="bf16") - model.predict(click_log())).max()
     assert 0 < gap < 0.02
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_learns_three_way_parity(precision):
     bits = np.random.default_rng(0).integers(2, size=(3, 4000))
     data = {"click": bits.sum(0) % 2, "a": bits[0], "b": bits[1], "c": bits[2]}

@@ -80,12 +80,12 @@ class Scorer:
 
     def _spelled(self, context: Row, rows: Sequence[Row]) -> tuple[Row, Sequence[Row]]:
         """With the model's spelling of each column, all of which must appear somewhere."""
-        if not isinstance(rows, list | tuple) or not isinstance(context, dict | Mapping):
+        if not isinstance(rows, (list, tuple)) or not isinstance(context, (dict, Mapping)):
             raise DataError("give the rows as a list of dicts, and the context as a dict")
         for place, row in enumerate(rows):
             if type(row) is not dict and not isinstance(row, Mapping):
                 raise DataError(f"row {place} (from 0) is a {type(row).__name__}, not a dict")
-        if not rows or (not context and self._names <= rows[0].keys()):
+        if not rows or self._names <= ({**context, **rows[0]} if context else rows[0]).keys():
             return context, rows
         keys = set(context).union(*rows)
         if self._names <= keys:

@@ -49,18 +49,20 @@ class CTRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "CTRClassifier":
         if y is None:
             raise ValueError("CTRClassifier requires y to be passed, but the target y is None")
-        columns, y = self._columns(X, reset=True), column_or_1d(y, warn=True)
+        columns, label = self._columns(X, reset=True), getattr(y, "name", None)
+        label = label if label and isinstance(label, str) and label not in columns else _LABEL
+        y = column_or_1d(y, warn=True)
         check_consistent_length(X, y)
         if (kind := type_of_target(y, "y", raise_unknown=True)) != "binary":
             raise ValueError(f"Only binary classification is supported. The target is {kind}.")
-        self.classes_, columns[_LABEL] = np.unique(y, return_inverse=True)
+        self.classes_, columns[label] = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("training needs both classes, and y has only one class")
         settings = self.get_params(deep=False)
         settings |= settings.pop("options") or {}
         if sample_weight is not None:
             columns[_WEIGHT], settings["weight"] = _check_sample_weight(sample_weight, y), _WEIGHT
-        self.model_ = train(columns, label=_LABEL, **settings)
+        self.model_ = train(columns, label=label, **settings)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -30,11 +30,11 @@ def write_onnx(
     inputs = Pooling(graph, tables, quantise).pool(encode(graph, encoder, layout))
     shares = np.array([member.share for member in members]) / sum(m.share for m in members)
     logits = logits_of(graph, members, inputs)
-    terms = [graph.Mul(*pair) for pair in zip(logits, shares.tolist(), strict=True)]
+    terms = [graph.Mul(*pair) for pair in zip(logits, (-shares).tolist(), strict=True)]
     offset = float(shares @ [member.offset for member in members])
-    logit = graph.Add(graph.total(terms), offset)
+    odds_against = graph.Exp(graph.Sub(graph.total(terms), offset))
     # The runtime's Sigmoid is an approximation, which is far off for very rare clicks.
-    graph.named(PROBABILITY, graph.Reciprocal(graph.Add(graph.Exp(graph.Neg(logit)), 1.0)))
+    graph.named(PROBABILITY, graph.Reciprocal(graph.Add(odds_against, 1.0)))
 
     graph.nodes, used = files.needed(graph.nodes, [PROBABILITY])
     model = graph.model([files.declared(PROBABILITY, np.float32, ["rows"])])

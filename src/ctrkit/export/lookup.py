@@ -50,11 +50,12 @@ def look_up(graph: Graph, wanted: Value, keys: np.ndarray, values: np.ndarray) -
     order, sizes = np.argsort(homes), np.bincount(homes, minlength=buckets)
     widest = max(int(sizes.max()), 1)
     # Every lookup reads as many keys as the fullest bucket holds, so the end needs padding.
-    keys, values = (np.pad(array[order], (0, widest)) for array in (keys, values))
-    starts = (sizes.cumsum() - sizes).astype(np.int32)
+    # Place 0 stands for no match.
+    keys, values = (np.pad(array[order], (1, widest)) for array in (keys, values))
+    starts = (1 + sizes.cumsum() - sizes).astype(np.int32)
     wanted = graph.Unsqueeze(wanted, [-1])
     first = graph.Gather(starts, graph.Mod(wanted, buckets))
     places = graph.Add(first, np.arange(widest, dtype=np.int32))
     matches = graph.cast(graph.Equal(graph.Gather(keys, places), wanted), np.int32)
-    found = graph.Mul(matches, graph.Gather(values.astype(np.int32), places))
-    return graph.ReduceMax(found, [-1], keepdims=0)
+    place = graph.ReduceMax(graph.Mul(matches, places), [-1], keepdims=0)
+    return graph.Gather(values.astype(np.int32), place)

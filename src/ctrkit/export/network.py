@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
 import onnx
 import torch
 from onnx import numpy_helper
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from ctrkit.embedding.table import Embedded, Table
 from ctrkit.errors import SettingsError
 from ctrkit.export.graph import OPSET, Graph, Value
+from ctrkit.export.sharing import LEAST_WEIGHTS, shared_affine
 from ctrkit.training.predictor import Predictor
 
 
@@ -74,11 +76,34 @@ def _insert(
         names[tensor.name] = graph.constant(
             numpy_helper.to_array(tensor) if own is None else own.numpy()
         )
+    flat = {given.name for given in traced.input}
     for node in traced.node:
         names |= {name: graph.new_name() for name in node.output if name}
         operands, results = ([names[name] for name in side] for side in (node.input, node.output))
+        if node.op_type == "Reshape" and node.input[0] in flat:
+            flat.update(node.output)
+        if (
+            node.op_type == "Gemm"
+            and node.input[0] in flat
+            and _is_wide_affine(graph, node, operands)
+        ):
+            weight, *bias = (graph.constants[name] for name in operands[1:])
+            bias = bias or [np.zeros(len(weight), np.float32)]
+            names[node.output[0]] = shared_affine(graph, operands[0], weight, bias[0])
+            continue
         graph.nodes.append(
             onnx.helper.make_node(node.op_type, operands, results, domain=node.domain)
         )
         graph.nodes[-1].attribute.extend(node.attribute)
     return names[traced.output[0].name]
+
+
+def _is_wide_affine(graph: Graph, gemm: onnx.NodeProto, operands: list[Value]) -> bool:
+    usual = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
+    given = usual | {own.name: onnx.helper.get_attribute_value(own) for own in gemm.attribute}
+    is_constant = all(name in graph.constants for name in operands[1:])
+    return (
+        given == usual | {"transB": 1}
+        and is_constant
+        and graph.constants[operands[1]].size >= LEAST_WEIGHTS
+    )

@@ -1,6 +1,8 @@
 """Rows of Python values to the tensors of `scoring.layout`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -109,16 +111,18 @@ class _Reader:
 
     def column(self, column: Column, read: Read) -> list[Any]:
         """One value for each row, or one for all."""
-        name, found = column.name, []
-        shared = self._context.get(name)
+        name, shared = column.name, self._context.get(column.name)
         is_shared = self._named is not None and name not in self._named
+        cells = [shared] if is_shared else [row.get(name, shared) for row in self._rows]
+        if read is values.text and not is_shared:
+            with suppress(CellError):  # the slow way finds the row
+                return values.texts(cells, column)
+        found: list[Any] = []
         try:
-            if is_shared:
-                return [read(shared, column)]
-            for row in self._rows:
-                found.append(read(row.get(name, shared), column))
+            found.extend(map(read, cells, repeat(column)))
         except CellError as error:
-            place = "the context" if is_shared else f"row {self._first + len(found)} (from 0)"
+            is_own = name in self._rows[len(found)]
+            place = f"row {self._first + len(found)} (from 0)" if is_own else "the context"
             raise DataError(f"{place}, column {name!r}: {error}") from None
         return found
 

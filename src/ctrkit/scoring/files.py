@@ -70,7 +70,7 @@ def data_files(path: Path) -> set[Path]:
     return {path.with_name(Path(entry.value).name) for entry in entries if entry.key == "location"}
 
 
-def declared(name: str, kind: type, shape: Sequence[Any]) -> onnx.ValueInfoProto:
+def declared(name: str, kind: type, shape: Sequence[Any] | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(
         name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), shape
     )
@@ -85,6 +85,9 @@ def needed(
         if wanted.intersection(node.output) - given:
             kept.append(node)
             wanted.update(node.input)
+            wanted.update(
+                n for branch in node.attribute for own in branch.g.node for n in own.input
+            )
     return kept[::-1], wanted
 
 

@@ -44,6 +44,18 @@ def text(value: Any, column: Column) -> str:
     return value.encode().lower().decode() if column.ignore_case else str(value)
 
 
+def texts(values: list[Any], column: Column) -> list[str]:
+    """A long word of letters and digits, which most ids are, needs no change."""
+    if column.ignore_case:
+        return [text(value, column) for value in values]
+    return [
+        value
+        if type(value) is str and _LONGEST_MISSING < len(value) < 99 and value.isalnum()
+        else text(value, column)
+        for value in values
+    ]
+
+
 def number(value: Any, column: Column) -> float:
     kind = type(value)
     if value is None:
