@@ -17,6 +17,7 @@ from ctrkit.scoring.layout import Layout
 Row = Mapping[str, Any]
 Fed = dict[str, np.ndarray]
 Read = Callable[[Any, Column], Any]
+_FOR_MANY: dict[Read, Read] = {values.text: values.texts, values.number: values.numbers}
 _MOST_ROWS = 1024
 _MOST_PADDED_ITEMS = 1 << 17
 
@@ -114,9 +115,9 @@ class _Reader:
         name, shared = column.name, self._context.get(column.name)
         is_shared = self._named is not None and name not in self._named
         cells = [shared] if is_shared else [row.get(name, shared) for row in self._rows]
-        if read is values.text and not is_shared:
+        if len(cells) > 1 and read in _FOR_MANY:
             with suppress(CellError):  # the slow way finds the row
-                return values.texts(cells, column)
+                return _FOR_MANY[read](cells, column)
         found: list[Any] = []
         try:
             found.extend(map(read, cells, repeat(column)))

@@ -5,6 +5,7 @@ Only the usual types are read here. Anything else, and every mistake, goes to th
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -65,6 +66,14 @@ def number(value: Any, column: Column) -> float:
     if (kind is float or kind is int) and -_LARGEST <= value <= _LARGEST:
         return float(value)
     return float(cells.as_numbers(_alone(value), column.decimal_comma).clip(-_LARGEST, _LARGEST)[0])
+
+
+def numbers(values: list[Any], column: Column) -> Any:
+    if set(map(type, values)) <= {int, float, type(None)}:
+        with suppress(OverflowError):
+            if not (np.abs(found := np.array(values, np.float64)) > _LARGEST).any():
+                return found
+    return [number(value, column) for value in values]
 
 
 def seconds(value: Any, column: Column) -> float:

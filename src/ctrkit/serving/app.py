@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from ctrkit.errors import CtrkitError, DataError
 from ctrkit.scorer import Scorer
 from ctrkit.serving import protocol
-from ctrkit.serving.guard import Guard, Refusal, read_body
+from ctrkit.serving.guard import Endpoint, Guard, Refusal, read_body
 from ctrkit.serving.openapi import describe_bodies
 from ctrkit.serving.worker import Worker
 
@@ -25,7 +25,7 @@ _MOST_INLINE_BYTES = 1 << 15
 
 def create_app(worker: Worker) -> ASGIApp:
     app = FastAPI(title="ctrkit", version=installed("ctrkit"), redoc_url=None)
-    _add_scoring(app, worker)
+    direct = _add_scoring(app, worker)
     _add_protocol(app, worker)
 
     @app.exception_handler(Refusal)
@@ -53,10 +53,10 @@ def create_app(worker: Worker) -> ASGIApp:
         return made
 
     app.openapi = document  # type: ignore[method-assign]
-    return Guard(app, worker)
+    return Guard(app, worker, direct)
 
 
-def _add_scoring(app: FastAPI, worker: Worker) -> None:
+def _add_scoring(app: FastAPI, worker: Worker) -> dict[str, Endpoint]:
     @app.post("/predict")
     async def predict(request: Request) -> Response:
         """A click probability for each row."""
@@ -78,6 +78,8 @@ def _add_scoring(app: FastAPI, worker: Worker) -> None:
             return {"ranking": scorer.rank(context, candidates, top_k, bid=bid)}
 
         return await _answer(request, worker, score)
+
+    return {"/predict": predict, "/rank": rank}
 
 
 def _add_protocol(app: FastAPI, worker: Worker) -> None:

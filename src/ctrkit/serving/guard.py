@@ -3,15 +3,16 @@
 import asyncio
 import secrets
 import time
-from collections.abc import MutableMapping
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ctrkit.serving.worker import Worker
 
+Endpoint = Callable[[Request], Awaitable[Response]]
 # These say nothing of the data, and probes and browsers send no token.
 _OPEN = {"/health", "/ready", "/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"}
 _BODY_SECONDS = 30
@@ -29,15 +30,16 @@ class Refusal(Exception):
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, worker: Worker) -> None:
-        self._app, self._worker, self._waiting = app, worker, 0
+    def __init__(self, app: ASGIApp, worker: Worker, direct: Mapping[str, Endpoint]) -> None:
+        """Posts to the `direct` paths skip the app's routing, which costs as much as scoring."""
+        self._app, self._worker, self._direct, self._waiting = app, worker, direct, 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         # One version answers the whole request, whatever replaces it meanwhile.
         scope["served"] = served = self._worker.served
-        started, status = time.perf_counter(), 0
+        started, status, route = time.perf_counter(), 0, None
 
         async def stamped(message: MutableMapping[str, Any]) -> None:
             nonlocal status
@@ -52,12 +54,14 @@ class Guard:
             if scope["method"] == "POST":
                 # Let every request that has arrived be counted, and refused if need be, first.
                 await asyncio.sleep(0)
-            await self._app(scope, receive, stamped)
+                route = scope["path"] if scope["path"] in self._direct else None
+            respond = await self._direct[route](Request(scope, receive)) if route else self._app
+            await respond(scope, receive, stamped)
         except Refusal as refusal:
             await refusal.response(scope)(scope, receive, stamped)
         finally:
             self._waiting -= 1
-            route = getattr(scope.get("route"), "path", "other")
+            route = route or getattr(scope.get("route"), "path", "other")
             self._worker.metrics.requests.append((route, status, time.perf_counter() - started))
 
     def _admit(self, scope: Scope) -> None:

@@ -40,9 +40,14 @@ class Metrics:
         served.scorer.observer = lambda owners, codes: self._cells.append((columns, owners, codes))
 
     def count(self) -> None:
+        times: dict[tuple[str, int], list[float]] = {}
         for route, status, seconds in _drained(self.requests):
-            self._requests.labels(route, status).inc()
-            self._seconds.labels(route).observe(seconds)
+            times.setdefault((route, status), []).append(seconds)
+        for (route, status), taken in times.items():
+            self._requests.labels(route, status).inc(len(taken))
+            histogram = self._seconds.labels(route)
+            for seconds in taken:
+                histogram.observe(seconds)
         by_model: dict[int, list[tuple[list[str], np.ndarray, np.ndarray]]] = {}
         for observed in _drained(self._cells):
             by_model.setdefault(id(observed[0]), []).append(observed)
