@@ -120,6 +120,14 @@ def test_times_as_counts_in_any_unit(rich):
     np.testing.assert_allclose(through_inputs(rich[1], rows), rich[0].predict(rows), atol=1e-5)
 
 
+def test_a_feature_may_be_named_probability(tmp_path):
+    model = train(LOG[["click", "price"]].rename(columns={"price": "probability"}))
+    model.export(path := tmp_path / "m.onnx")
+    expected = pytest.approx(model.predict([{"probability": 0.5}]), abs=1e-5)
+    assert Scorer(path).predict([{"probability": 0.5}]) == expected
+    assert through_inputs(path, [{"probability_input": 0.5}]) == expected
+
+
 def test_close_ids_stay_distinct(tmp_path):
     ids = np.tile([16777216, 16777217], 200)
     train({"click": ids % 2, "id": ids}, epochs=10).export(path := tmp_path / "m.onnx")

@@ -15,6 +15,7 @@ from conftest import click_log, train
 from pyarrow import parquet
 
 from ctrkit import DataError
+from ctrkit.features.cells import CellError, as_numbers
 
 LOG = click_log()
 CSV = LOG.to_csv(index=False)
@@ -54,6 +55,9 @@ FORMS = {
     "json without empty keys": saved("log.jsonl", JSON.replace(',"tags":[]', "")),
     "arrow file": as_arrow(pa.ipc.new_file),
     "arrow stream": as_arrow(pa.ipc.new_stream),
+    "dollars": saved(
+        "log.csv", LOG.assign(price=LOG["price"].map("${}".format)).to_csv(index=False)
+    ),
     "pipes": saved("log.psv", LOG.to_csv(index=False, sep="|")),
     "blank lines": saved("log.csv", CSV.replace("\n", "\n\n", 900)),
     "lists as pandas writes them": saved("log.csv", NATIVE.to_csv(index=False)),
@@ -87,6 +91,21 @@ def test_same_model_and_scores(form, model, tmp_path):
     data = FORMS[form](tmp_path)
     np.testing.assert_array_equal(train(data).predict(LOG), model.predict(LOG))
     np.testing.assert_allclose(model.predict(data), model.predict(LOG), atol=1e-6)
+
+
+def test_rows_of_bare_separators_are_blank_lines_except_when_scoring(model, tmp_path):
+    path = saved("log.csv", CSV + ",,,,\n,,,,\n")(tmp_path)
+    np.testing.assert_array_equal(train(path).predict(LOG), model.predict(LOG))
+    assert model.evaluate(path) == model.evaluate(LOG)
+    assert len(model.predict(path)) == len(LOG) + 2  # so that scores line up with the file
+
+
+def test_amounts_as_spreadsheets_show_them():
+    shown = ["$1,234.50", "$1,234", "-$3", "4,5 €", "1,234,567.8", "12%", "7,5 %", "2"]
+    expected = [1234.5, 1234, -3, 4.5, 1234567.8, 0.12, 0.075, 2]
+    assert as_numbers(pa.array(shown)).tolist() == expected
+    with pytest.raises(CellError, match="1,234"):  # a thousand, or a decimal comma
+        as_numbers(pa.array(["1,234 €"]))
 
 
 def test_quoted_cells_may_hold_separators_quotes_and_newlines(model, tmp_path):

@@ -139,6 +139,10 @@ def test_rows_of_weight_zero_move_nothing():
     assert without.evaluate(padded) == pytest.approx(without.evaluate(counted))
 
 
+def test_the_largest_embedding_size():
+    assert train(click_log(), embedding_dim=256, learning_rate=0.002).summary["auc"] > 0.8
+
+
 def test_a_large_penalty_shrinks_the_table():
     free, penalised = (np.abs(table_of(train(LOG, penalty=p))).mean() for p in (0, 10))
     assert penalised < free / 10

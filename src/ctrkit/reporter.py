@@ -37,9 +37,10 @@ class Reporter:
     def columns(self, columns: Sequence["Column"]) -> None:
         self.say(describe_columns(columns))
 
-    def plan(self, plan: Any, rows: int, fields: int, table_rows: int) -> None:
+    def plan(self, plan: Any, device: str, rows: int, fields: int, table_rows: int) -> None:
         self.say(
-            f"Training {plan.model} on {rows:,} rows: {fields} fields, {table_rows:,} table rows."
+            f"Training {plan.model} on {rows:,} rows ({device}): {fields} fields, "
+            f"{table_rows:,} table rows."
         )
         chosen = {s.name: getattr(plan, s.name) for s in DECLARED if s.default is None}
         self._console.print(Padding(_assignments(chosen), (0, 0, 0, 2), expand=False))

@@ -11,10 +11,12 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core.cgutils import pack_struct
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
+# Numba's own limit on a tuple in a parallel loop would cap a vector's size at 100.
+config.PARFOR_MAX_TUPLE_SIZE = max(config.PARFOR_MAX_TUPLE_SIZE, 256)
 _FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
 
 

@@ -13,6 +13,7 @@ from ctrkit.export.times import reads_format
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.schema import Column
 from ctrkit.features.vocabulary import Vocabulary
+from ctrkit.scoring.layout import input_of
 
 _ROWS = 256
 _UNSEEN = "never seen"
@@ -29,9 +30,11 @@ def made_up_rows(encoder: Encoder) -> tuple[pa.Table, dict[str, np.ndarray]]:
         table[column.name] = pa.array(cells)
         if column.kind in ("number", "vector"):
             missing = np.full(column.length or (), np.nan)
-            inputs[column.name] = np.array([missing if c is None else c for c in cells], np.float32)
+            inputs[input_of(column)] = np.array(
+                [missing if c is None else c for c in cells], np.float32
+            )
         else:
-            inputs[column.name] = np.array([_as_text(cell) for cell in cells], object)
+            inputs[input_of(column)] = np.array([_as_text(cell) for cell in cells], object)
     return pa.table(table), inputs
 
 

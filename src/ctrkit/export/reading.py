@@ -18,18 +18,22 @@ def read_columns(graph: Graph, layout: Layout, order: list[Column]) -> None:
     """Declare one input for each column."""
     for column in order:
         kind = np.float32 if column.kind in ("number", "vector") else object
-        graph.input(column.name, kind, [_ROWS, column.length] if column.length else [_ROWS])
+        graph.input(
+            names.input_of(column), kind, [_ROWS, column.length] if column.length else [_ROWS]
+        )
 
     def side_by_side(columns: list[Value]) -> Value:
         return graph.join([graph.Unsqueeze(column, [1]) for column in columns])
 
     if layout.numbers:
-        graph.named(names.NUMBERS, _finite(graph, side_by_side([c.name for c in layout.numbers])))
+        graph.named(
+            names.NUMBERS, _finite(graph, side_by_side([names.input_of(c) for c in layout.numbers]))
+        )
     if layout.timestamps:
-        times = [seconds_of(graph, c.name, c.time_format) for c in layout.timestamps]
+        times = [seconds_of(graph, names.input_of(c), c.time_format) for c in layout.timestamps]
         graph.named(names.SECONDS, side_by_side(times))
     for column in layout.vectors:
-        graph.named(names.values_of(column), _finite(graph, column.name))
+        graph.named(names.values_of(column), _finite(graph, names.input_of(column)))
     blocks = {}
     if layout.categories:
         text = side_by_side([_in_one_case(graph, column) for column in layout.categories])
@@ -45,7 +49,7 @@ def _finite(graph: Graph, numbers: Value) -> Value:
 
 
 def _in_one_case(graph: Graph, column: Column) -> Value:
-    text = column.name
+    text = names.input_of(column)
     for word in ("true", "false") if column.ignore_case else ():
         text = graph.Where(matches(graph, text, rf"(?i)\s*{word}\s*"), graph.text(word), text)
     return text
@@ -54,7 +58,7 @@ def _in_one_case(graph: Graph, column: Column) -> Value:
 def _items(graph: Graph, column: Column) -> Value:
     """[rows, longest], padded with empty text."""
     mark = re.escape(column.separator) if column.separator != " " else r"\s"
-    items = tokens(graph, column.name, rf"[^{mark}\s]([^{mark}]*[^{mark}\s])?")
+    items = tokens(graph, names.input_of(column), rf"[^{mark}\s]([^{mark}]*[^{mark}\s])?")
     if column.kind == "list":
         return items
     last = graph.take(tokens(graph, items, r":[^:]*$"), 0, axis=2)

@@ -11,6 +11,9 @@ from ctrkit.io.part import MAX_BYTES
 
 # Lower case. These include every spelling that pandas turns into a null when it reads a file.
 MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n")
+_CURRENCY, _GROUPED = "[$€£¥₹]", r"\d{1,3}(,\d{3})+\.\d+"
+# A number as a spreadsheet shows it.
+FORMATTED = rf"^[+-]?({_CURRENCY} ?-?\d[\d,.]*|\d[\d,.]* ?({_CURRENCY}|%)|{_GROUPED})$"
 _AS_CATEGORY = "; mend it, or declare the column with --categorical"
 _EXACT_INTEGERS = 2.0**53
 EPOCH_SECONDS = 1e11  # the year 5138; larger counts are of a finer unit
@@ -60,10 +63,12 @@ def as_numbers(
         numbers = cells.cast(pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         text = as_clean_text(cells)
+        if pc.match_substring_regex(text, FORMATTED).true_count:
+            text = _unformatted(text)
         # 1,234 could be a thousand, unless training saw decimal commas in this column.
         digits = r"\d+" if decimal_comma else r"\d\d?|\d{4,}"
         if pc.any(pc.match_substring(text, ",")).as_py():
-            text = pc.replace_substring_regex(text, rf"^([+-]?\d+),({digits})$", r"\1.\2")
+            text = pc.replace_substring_regex(text, rf"^([+-]?\d+),({digits})(e-2)?$", r"\1.\2\3")
         problem = f"is not a number{remedy}"
         numbers = _convert(text, lambda part: part.cast(pa.float64()), problem)
     values = numbers.to_numpy(zero_copy_only=False)
@@ -84,6 +89,14 @@ def as_seconds(cells: pa.Array, time_format: str | None = None) -> np.ndarray:
             cells = _convert(as_clean_text(cells), _parse_times, problem)
     micros = cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
     return np.asarray(micros.to_numpy(zero_copy_only=False) / 1e6)
+
+
+def _unformatted(text: pa.Array) -> pa.Array:
+    """$1,234.50 as 1234.50, and 12% as 12e-2."""
+    bare = pc.replace_substring_regex(text, rf" ?{_CURRENCY} ?", "")
+    is_grouped = pc.match_substring_regex(text, rf"^[+-]?(\$\d{{1,3}}(,\d{{3}})+$|\D*{_GROUPED})")
+    bare = pc.if_else(is_grouped, pc.replace_substring(bare, ",", ""), bare)
+    return pc.replace_substring_regex(bare, r"(\d) ?%$", r"\1e-2")
 
 
 def _epoch_seconds(counts: np.ndarray) -> np.ndarray:

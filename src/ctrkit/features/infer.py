@@ -29,7 +29,8 @@ def infer_schema(source: Source, settings: Settings) -> Schema:
     kinds = _declared_kinds(source, settings)
     time = source.spelled([settings.time])[0] if settings.time else None
     features = [name for name in source.columns if kinds.get(name) not in ("ignored", "label")]
-    sample = _sample(source, features or source.columns)
+    labels = [name for name, kind in kinds.items() if kind == "label"]
+    sample = _sample(source, features or source.columns, labels)
     columns = []
     for name in source.columns:
         if name not in sample:
@@ -92,12 +93,13 @@ def _sharing(columns: list[Column], groups: Names, source: Source) -> list[Colum
     return list(map(sharing, columns))
 
 
-def _sample(source: Source, names: list[str]) -> dict[str, pa.Array]:
+def _sample(source: Source, names: list[str], labels: list[str]) -> dict[str, pa.Array]:
     """The first rows as clean text, so that a file and a frame of the same data agree."""
     wanted = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(names))
     pieces: dict[str, list[pa.Array]] = {name: [] for name in names}
     rows = size = 0
-    for block in source.blocks(names):
+    for block in source.blocks(list(dict.fromkeys([*names, *labels]))):
+        block = block.without_blank_rows()
         for name in names:
             pieces[name].append(_sample_text(block.batch[name][: wanted - rows]))
         rows += len(block.batch)

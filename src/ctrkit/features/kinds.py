@@ -67,6 +67,8 @@ def infer_column(name: str, text: pa.Array) -> Column:
         integers = matching(_INTEGER)
         numbers = cells.as_numbers(values.filter(integers))
         return Column(name, *_integer_kind(name, numbers, counts[integers]))
+    if share(f"{_NUMBER}|{cells.FORMATTED}") >= _MOSTLY:
+        return Column(name, "number", "amounts or percentages")
     if share(_TIME) >= _MOSTLY:
         return Column(name, "timestamp", "ISO 8601 times")
     if share(_LOCAL_TIME) >= _MOSTLY:

@@ -68,7 +68,7 @@ class Parser:
         return (rows for _, rows in self.read_blocks(source))
 
     def read_blocks(self, source: Source) -> Iterator[tuple[Block, Rows]]:
-        for block in source.blocks(self.columns):
+        for block in map(Block.without_blank_rows, source.blocks(self.columns)):
             targets = self._read_targets(block)
             if WEIGHT in targets:
                 counted = targets[WEIGHT] > 0

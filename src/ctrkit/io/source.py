@@ -28,6 +28,12 @@ class Block:
     def place(self, row: int) -> str:
         return self.part.place(int(self.positions[row]))
 
+    def without_blank_rows(self) -> "Block":
+        """Spreadsheets leave rows of bare separators."""
+        if not all(column.null_count for column in self.batch.columns):
+            return self
+        return self.filter(np.any([column.is_valid() for column in self.batch.columns], axis=0))
+
     def filter(self, kept: np.ndarray) -> "Block":
         if kept.all():
             return self

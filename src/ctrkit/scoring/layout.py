@@ -22,6 +22,11 @@ PROBABILITY = "probability"
 METADATA = "ctrkit"
 
 
+def input_of(column: Column) -> str:
+    """The export's own input. No two tensors may share a name."""
+    return f"{column.name}_input" if column.name == PROBABILITY else column.name
+
+
 def items_of(column: Column) -> str:
     """[rows, longest]: places among the cells, padded with 0."""
     return f" items {column.name}"

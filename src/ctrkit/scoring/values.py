@@ -35,7 +35,12 @@ def text(value: Any, column: Column) -> str:
         return str(value)
     if value is None:
         return ""
-    if kind is not str or not value.isascii() or len(value) > _SAFE_LENGTH:
+    if kind is bool:
+        return "true" if value else "false"
+    is_sound = (
+        kind is str and len(value) <= _SAFE_LENGTH and (value.isascii() or value.isprintable())
+    )
+    if not is_sound:
         value = cells.as_text(_alone(value))[0].as_py() or ""
     value = value.strip(_SPACES)
     if len(value) <= _LONGEST_MISSING and value.lower() in _MISSING:

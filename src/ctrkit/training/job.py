@@ -86,7 +86,13 @@ class Job:
 
     def announce(self, plan: Plan) -> None:
         encoder, _ = self.encoders(plan)
-        self.reporter.plan(plan, self.dataset.train.rows, len(encoder.vectors), encoder.table_rows)
+        self.reporter.plan(
+            plan,
+            str(self.device),
+            self.dataset.train.rows,
+            len(encoder.vectors),
+            encoder.table_rows,
+        )
 
     def new_loop(self, plan: Plan, encoder: Encoder, rng: np.random.Generator) -> Loop:
         profile = self.dataset.train_profile
