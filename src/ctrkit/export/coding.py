@@ -1,12 +1,13 @@
 """The graph's second part: the codes of values, and of their combinations."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ctrkit.export.graph import Graph, Value
 from ctrkit.export.lookup import hashed, keys_of, look_up, number_keys, salt, text_keys
+from ctrkit.export.sharing import shared_map
 from ctrkit.features.combination import LIST_SHIFT, MULTIPLIER, Combination, Part
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.parser import CALENDAR, Coders
@@ -69,7 +70,8 @@ class Codes:
             codes.append(FIRST_CODE + np.arange(len(own), dtype=np.int32))
         salts = np.array([salt(place) for place in range(len(combinations))])
         wanted = graph.Add(graph.MatMul(buckets, factors), salts)
-        return look_up(graph, wanted, np.concatenate(keys), np.concatenate(codes))
+        find = partial(look_up, graph, keys=np.concatenate(keys), values=np.concatenate(codes))
+        return shared_map(graph, wanted, len(combinations), find)
 
     def numbers(self, keys: Sequence[Key]) -> Value:
         """[rows, keys]"""

@@ -94,7 +94,7 @@ class Pooling:
         for depth in range(1, max(map(len, places))):
             is_deep = np.array([[len(own) > depth] for own in places], np.float32)
             deeper = graph.take(pooled, [own[min(depth, len(own) - 1)] for own in places])
-            layers.append(graph.Mul(deeper, is_deep))
+            layers.append(deeper if is_deep.all() else graph.Mul(deeper, is_deep))
         return graph.total(layers)
 
     def _share(self, member: int, totals: Value, fields: Value, pairs: Value) -> dict[str, Value]:

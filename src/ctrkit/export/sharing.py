@@ -1,7 +1,6 @@
-"""A first layer that multiplies only once what all the rows have in common.
+"""Doing only once what all the rows have in common. A request's candidates differ in few fields."""
 
-Candidates for one request differ in a few fields, so this saves most of the widest product.
-"""
+from collections.abc import Callable
 
 import numpy as np
 from onnx import helper
@@ -30,3 +29,14 @@ def shared_affine(graph: Graph, x: Value, weight: np.ndarray, bias: np.ndarray) 
     own = graph.MatMul(graph.Gather(gaps, differing, axis=1), graph.Gather(columns, differing))
     shared = branch(graph.Add(own, graph.Gemm(first, columns, bias_value)))
     return graph.If(is_many, then_branch=shared, else_branch=plain)
+
+
+def shared_map(graph: Graph, x: Value, columns: int, function: Callable[[Value], Value]) -> Value:
+    """An element-wise function of [rows, columns], run on row 0 and on what differs from it."""
+    first = graph.Slice(x, [0], [1])
+    differs = graph.Not(graph.Equal(x, first))
+    flat = graph.Reshape(differs, [-1])
+    distinct = graph.join([graph.Reshape(first, [-1]), graph.Compress(x, flat)], 0)
+    counted = graph.Reshape(graph.CumSum(graph.cast(flat, np.int64), 0), [-1, columns])
+    places = graph.Where(differs, graph.Add(counted, columns - 1), np.arange(columns))
+    return graph.Gather(function(distinct), places)
