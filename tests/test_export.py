@@ -1,5 +1,6 @@
 """An export, and a Scorer on it, score as the model does."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -221,6 +222,16 @@ scorer = ctrkit.Scorer({str(rich[1])!r})
 print(scorer.predict([dict.fromkeys(column.name for column in scorer.columns)])[0])"""
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     assert float(printed) == pytest.approx(rich[0].predict([dict.fromkeys(LOG)])[0], abs=1e-5)
+
+
+def test_the_runtimes_telemetry_is_off_before_it_loads():
+    code = """import ctrkit, os, sys
+print(os.environ["ORT_DISABLE_TELEMETRY"], "onnxruntime" in sys.modules)"""
+    unset = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
+    assert subprocess.check_output([sys.executable, "-c", code], env=unset).split() == [
+        b"1",
+        b"False",
+    ]
 
 
 @pytest.fixture(scope="module")

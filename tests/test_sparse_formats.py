@@ -127,6 +127,7 @@ def test_importance_weighs_rows(tmp_path):
 def test_a_table_separated_by_bars_is_not_vowpal_wabbit(tmp_path):
     assert read(tmp_path, "1 | a | b\n0 | c | d\n", ["0"])[0].keys() == {"0", "1", "2"}
     assert read(tmp_path, "y | a\n1 | x\n0 | z\n", ["y"])[0].keys() == {"y", "a"}
+    assert read(tmp_path, "|y|a\n0|1|x\n1|0|z\n", ["y"])[0].keys() == {"0", "y", "a"}
 
 
 @pytest.mark.parametrize("dialect", [*WRITERS, "json"])

@@ -36,6 +36,9 @@ __all__ = [
 # when another process wants the same cores. This counts only if torch is not yet loaded.
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
+# ONNX Runtime reports its use to Microsoft, unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 # Imported on first use, since they load torch.
 _HOMES = {
     "train": "api",

@@ -24,7 +24,7 @@ class TextFile(Part):
         self.name, self._file, lines = file.name, file, file.head
         # Before the sniffer, which is slow on very wide files. No list is this long in a header.
         limit_columns(self.name, 1 + max(map(lines[0].count, ",;\t")) * (not expected.positional))
-        header_line = None if expected.positional else _line_naming(expected.names, lines)
+        header_line = None if expected.positional else line_naming(expected.names, lines)
         self._title_lines = header_line or 0
         self._delimiter, self._quoted, seems_headed = _sniff("".join(lines[self._title_lines :]))
         _, self._header_end, first = next(self._records())
@@ -127,7 +127,7 @@ class TextFile(Part):
         return f"cannot read {self.name}: {error}"
 
 
-def _line_naming(names: Sequence[str], lines: list[str]) -> int | None:
+def line_naming(names: Sequence[str], lines: list[str]) -> int | None:
     """The first line near the top that holds most of `names`. Anything above it is a title."""
     wanted = {name.casefold() for name in names}
     for number, line in enumerate(lines[:MOST_TITLE_LINES]):
