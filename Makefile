@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/ctrkit demo
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
