@@ -44,7 +44,7 @@ def perfect_predictors(schema: Schema, rows: Rows) -> Iterator[str]:
 def differences(schema: Schema, train: Profile, valid: Profile) -> Iterator[str]:
     if min(train.rows, valid.rows) < _LEAST_ROWS:
         return
-    usual, rate = (profile.click_weight / profile.weight for profile in (train, valid))
+    usual, rate = train.click_rate, valid.click_rate
     chance = (usual * (1 - usual) * (1 / train.rows + 1 / valid.rows)) ** 0.5
     if abs(rate - usual) > max(5 * chance, min(usual, 1 - usual) / 3):
         yield f"the click rate is {rate:.2%} in validation, but {usual:.2%} in training"

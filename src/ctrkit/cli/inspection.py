@@ -25,7 +25,7 @@ def inspect_data(
     with ExitStack() as cleanup:
         dataset = prepare(source, valid, settings, cleanup, Reporter(quiet=True))
     (result, columns), profile = _columns(dataset.schema), dataset.profile
-    rate = profile.click_weight / profile.weight
+    rate = profile.click_rate
     lines = [f"{profile.rows:,} rows, with a click rate of {rate:.2%}", columns]
     lines += [f"Warning: {warning}." for warning in dataset.warnings]
     result |= {"rows": profile.rows, "click_rate": rate, "warnings": dataset.warnings}

@@ -32,12 +32,12 @@ class Graph:
     def __getattr__(self, operator: str) -> Callable[..., Value]:
         return partial(self.node, operator)
 
-    def node(self, operator: str, *operands: Any, outputs: int = 1, **attributes: Any) -> Any:
+    def node(self, operator: str, *operands: Any, **attributes: Any) -> Value:
         inputs = [x if isinstance(x, Value) else self.constant(x) for x in operands]
-        names = [self.new_name() for _ in range(outputs)]
+        name = self.new_name()
         domain = _RUNTIME_DOMAIN if operator in _RUNTIME_OPERATORS else None
-        self.nodes.append(helper.make_node(operator, inputs, names, domain=domain, **attributes))
-        return names[0] if outputs == 1 else names
+        self.nodes.append(helper.make_node(operator, inputs, [name], domain=domain, **attributes))
+        return name
 
     def new_name(self) -> Value:
         # A column's name, which its input bears, never starts with a space.
@@ -76,10 +76,10 @@ class Graph:
     def sum(self, value: Value, axis: int) -> Value:
         return self.ReduceSum(value, [axis], keepdims=0)
 
-    def zeros(self, like: Value, shape: Sequence[int], kind: type = np.float32) -> Value:
+    def zeros(self, like: Value, shape: Sequence[int]) -> Value:
         """As many rows as `like` has, each of this shape."""
         rows = self.join([self.Shape(like, end=1), self.constant(list(shape))], 0)
-        return self.Expand(kind(0), rows)
+        return self.Expand(np.float32(0), rows)
 
     def model(self, outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
         """Without the constants, which may be too large for one message."""

@@ -7,6 +7,7 @@ import numpy as np
 from ctrkit.export.graph import Graph, Value
 from ctrkit.export.text import canonical, matches, tokens, without
 from ctrkit.export.times import seconds_of
+from ctrkit.features.parser import LARGEST
 from ctrkit.features.schema import Column
 from ctrkit.scoring import layout as names
 from ctrkit.scoring.layout import Layout
@@ -66,7 +67,7 @@ def _items(graph: Graph, column: Column) -> Value:
     is_number = matches(graph, weights, r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
     unstated = graph.Where(matches(graph, last, ""), graph.text("1"), graph.text("0"))
     stated = graph.cast(graph.Where(is_number, weights, unstated), np.float64)
-    largest = np.float64(np.finfo(np.float32).max)
+    largest = np.float64(LARGEST)
     graph.named(
         names.values_of(column), graph.cast(graph.Clip(stated, -largest, largest), np.float32)
     )

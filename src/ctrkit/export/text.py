@@ -16,9 +16,9 @@ def tokens(graph: Graph, text: Value, pattern: str, least: int = 1) -> Value:
     return _cut(graph, text, least, tokenexp=f"(?s){pattern}")
 
 
-def without(graph: Graph, text: Value, *patterns: str) -> Value:
+def without(graph: Graph, text: Value, pattern: str) -> Value:
     """Less its matches, which must lie at its ends."""
-    return graph.take(_cut(graph, text, 1, separators=list(patterns)), 0, axis=-1)
+    return graph.take(_cut(graph, text, 1, separators=[pattern]), 0, axis=-1)
 
 
 def trimmed(graph: Graph, text: Value) -> Value:

@@ -22,7 +22,7 @@ _Reader = tuple[str, Callable[[pa.Array], dict[Key, Values]]]
 # For each part of a timestamp: its length in seconds, how many there are, and the one at time 0.
 CALENDAR = {"hour": (3600, 24, 0), "weekday": (86400, 7, 3)}
 _YEAR = 365 * 86400
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.finfo(np.float32).max)
 
 
 def new_coders(schema: Schema, hash_buckets: int | None) -> Coders:
@@ -90,7 +90,7 @@ class Parser:
             labels = _read(block, label.name, self.labels)
         if not amounts:
             return {LABEL: labels}
-        weights = np.prod(list(amounts.values()), axis=0).clip(max=_LARGEST)
+        weights = np.prod(list(amounts.values()), axis=0).clip(max=LARGEST)
         return {LABEL: labels, WEIGHT: weights.astype(np.float32)}
 
     def _feature(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
@@ -133,7 +133,7 @@ class Parser:
         if self._first_time is None and not np.isnan(seconds).all():
             self._first_time = float(np.nanmin(seconds))
         # A row without a time counts as old, so it is trained on and never held out.
-        since = np.nan_to_num(seconds - (self._first_time or 0), nan=-_LARGEST)
+        since = np.nan_to_num(seconds - (self._first_time or 0), nan=-LARGEST)
         return {TIME: since.astype(np.float32)}
 
 
@@ -151,13 +151,13 @@ def _read(block: Block, name: str, read: Callable[[pa.Array], Parsed]) -> Parsed
 
 
 def _float32(numbers: np.ndarray) -> np.ndarray:
-    return numbers.clip(-_LARGEST, _LARGEST).astype(np.float32)
+    return numbers.clip(-LARGEST, LARGEST).astype(np.float32)
 
 
 def _amounts(column: Column, raw: pa.Array) -> np.ndarray:
     amounts = cells.as_numbers(raw, column.decimal_comma, remedy="")
     what = "weight" if column.kind == "weight" else "count"
-    allowed = (amounts >= 0) & (amounts <= _LARGEST)
+    allowed = (amounts >= 0) & (amounts <= LARGEST)
     cells.refuse_any(~allowed, raw, f"is no {what}; each must be a number, 0 or more")
     return amounts
 

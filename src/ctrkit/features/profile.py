@@ -26,6 +26,10 @@ class Profile:
     samples: dict[Key, np.ndarray] = field(default_factory=dict)  # of present numbers, vectors
     sizes: dict[Key, np.ndarray] = field(default_factory=dict)  # of each code's weights, summed
 
+    @property
+    def click_rate(self) -> float:
+        return self.click_weight / self.weight
+
     def add(self, rows: Rows) -> None:
         labels = rows[LABEL]
         weights = rows.weights.astype(np.float64)

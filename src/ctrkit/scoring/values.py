@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctrkit.features import cells, lists
-from ctrkit.features.parser import read_seconds
+from ctrkit.features.parser import LARGEST, read_seconds
 from ctrkit.features.schema import Column
 from ctrkit.io.part import MAX_BYTES
 from ctrkit.io.tables import as_arrow
@@ -24,7 +24,6 @@ _LONGEST_MISSING = max(map(len, cells.MISSING))
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _ISO = re.compile(r"[2-9]\d{3}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?", re.ASCII)
-_LARGEST = float(np.finfo(np.float32).max)
 _SAFE_LENGTH = MAX_BYTES // 4  # in characters
 
 
@@ -68,15 +67,15 @@ def number(value: Any, column: Column) -> float:
         return math.nan
     if kind is str and _DECIMAL.fullmatch(value):
         value, kind = float(value), float
-    if (kind is float or kind is int) and -_LARGEST <= value <= _LARGEST:
+    if (kind is float or kind is int) and -LARGEST <= value <= LARGEST:
         return float(value)
-    return float(cells.as_numbers(_alone(value), column.decimal_comma).clip(-_LARGEST, _LARGEST)[0])
+    return float(cells.as_numbers(_alone(value), column.decimal_comma).clip(-LARGEST, LARGEST)[0])
 
 
 def numbers(values: list[Any], column: Column) -> Any:
     if set(map(type, values)) <= {int, float, type(None)}:
         with suppress(OverflowError):
-            if not (np.abs(found := np.array(values, np.float64)) > _LARGEST).any():
+            if not (np.abs(found := np.array(values, np.float64)) > LARGEST).any():
                 return found
     return [number(value, column) for value in values]
 
@@ -110,7 +109,7 @@ def weighted_items(value: Any, column: Column) -> tuple[list[str], list[float]]:
         names, weights = list(map(str, value)), list(value.values())
     else:
         _, found, amounts = lists.as_weighted_lists(_alone(value), column.separator)
-        names, weights = found.to_pylist(), amounts.clip(-_LARGEST, _LARGEST).tolist()
+        names, weights = found.to_pylist(), amounts.clip(-LARGEST, LARGEST).tolist()
     return [text(name, _ITEM) for name in names], weights
 
 
@@ -118,7 +117,7 @@ def vector(value: Any, column: Column) -> Any:
     if type(value) is list and len(value) == column.length and _are_numbers(value):
         return value
     values = lists.as_vectors(_alone(value), column.separator, column.length)[1]
-    return values.clip(-_LARGEST, _LARGEST) if len(values) else [math.nan] * column.length
+    return values.clip(-LARGEST, LARGEST) if len(values) else [math.nan] * column.length
 
 
 _ITEM = Column("", "category", "")
@@ -129,7 +128,7 @@ def _are_plain(values: list[Any]) -> bool:
 
 
 def _are_numbers(values: Any) -> bool:
-    return set(map(type, values)) <= {float, int} and all(abs(v) <= _LARGEST for v in values)
+    return set(map(type, values)) <= {float, int} and all(abs(v) <= LARGEST for v in values)
 
 
 def _alone(value: Any) -> pa.Array:
