@@ -267,3 +267,11 @@ def test_a_header_of_digits_is_not_a_row(label, tmp_path):
     assert len(train(tmp_path / "train.csv", label=label).predict(tmp_path / "test.csv")) == len(
         LOG
     )
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, lambda path: path.symlink_to("gone.csv")])
+@pytest.mark.parametrize("pattern", ["", "*.csv"])
+def test_an_unreadable_entry_among_files_is_never_skipped(log_file, make, pattern):
+    make(log_file.with_name("other.csv"))
+    with pytest.raises(DataError, match=r"other\.csv: it is a broken link, or no regular file"):
+        train(log_file.parent / pattern)

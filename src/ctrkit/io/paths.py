@@ -41,9 +41,10 @@ def _files_in(path: Path) -> list[Path]:
         return [path]
     if path.is_dir():
         entries = list(path.iterdir())
+    elif path.is_symlink() or path.exists():
+        raise DataError(f"cannot read {path}: it is a broken link, or no regular file")
     else:
-        # A pipe or a broken link matches itself.
-        entries = list(set(map(Path, glob.glob(str(path), recursive=True))) - {path})
+        entries = list(set(map(Path, glob.glob(str(path), recursive=True))))
     return [file for entry in sorted(entries) if _is_data(entry) for file in _files_in(entry)]
 
 
