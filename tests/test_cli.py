@@ -19,7 +19,7 @@ def test_train_then_evaluate(cli, log_file, tmp_path):
     out = tmp_path / "new.ctr"
     trained = cli("train", log_file, "--valid", log_file, *QUICK, "--out", out, "--json")
     evaluated = cli("evaluate", out, log_file, "--json")
-    assert set(evaluated) == {"rows", "auc", "logloss", "normalized_entropy", "calibration"}
+    assert set(evaluated) > {"rows", "auc", "logloss", "normalized_entropy", "calibration"}
     assert {name: trained[name] for name in evaluated} == pytest.approx(evaluated)
     assert set(trained["seconds"]) == {"prepare", "fit", "total"}
 

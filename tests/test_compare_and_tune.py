@@ -56,14 +56,14 @@ def test_with_no_time_tuning_is_the_preset():
 
 
 def test_tuning_is_never_worse_resumes_and_keeps_what_was_given(tmp_path):
-    journal, preset = tmp_path / "trials", ctrkit.train(LOG, **SMALL)
-    first = ctrkit.tune(LOG, budget="4s", journal=journal, **SMALL)
+    out, preset = tmp_path / "m.ctr", ctrkit.train(LOG, **SMALL)
+    first = ctrkit.tune(LOG, budget="4s", out=out, **SMALL)
     assert first.summary["logloss"] <= preset.summary["logloss"]
     assert first.settings["epochs"] == 2
-    resumed = ctrkit.tune(LOG, budget=0, journal=journal, **SMALL)
+    resumed = ctrkit.tune(LOG, budget=0, out=out, **SMALL)
     assert resumed.summary["trials"] == first.summary["trials"]
     assert resumed.predict(TEST).tolist() == first.predict(TEST).tolist()
-    assert ctrkit.tune(LOG[:1000], budget=0, journal=journal, **SMALL).summary["trials"] == 1
+    assert ctrkit.tune(LOG[:1000], budget=0, out=out, **SMALL).summary["trials"] == 1
 
 
 def test_tune_on_the_command_line(cli, log_file, tmp_path):

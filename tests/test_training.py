@@ -23,7 +23,7 @@ def test_learns_and_is_calibrated():
 
 
 def test_reduced_precision_is_close_and_only_on_request(model, monkeypatch):
-    monkeypatch.setattr("ctrkit.model.has_bf16", lambda device: True)
+    monkeypatch.setattr("ctrkit.assessment.prediction.has_bf16", lambda device: True)
     gap = np.abs(model.predict(click_log(), precision="bf16") - model.predict(click_log())).max()
     assert 0 < gap < 0.02
 

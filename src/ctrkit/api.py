@@ -2,16 +2,19 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ctrkit.errors import SettingsError
 from ctrkit.files import check_output
 from ctrkit.io.paths import data_paths
 from ctrkit.model import Model
 from ctrkit.reporter import Reporter
-from ctrkit.settings import Names, checked, make_settings
+from ctrkit.settings import Names, checked, duration, make_settings
 from ctrkit.training import comparison, tuning
+from ctrkit.training.checkpoint import Checkpoint
 from ctrkit.training.job import open_job, with_options
 
 
@@ -20,6 +23,9 @@ def train(
     *,
     valid: Any = None,
     config: str | PathLike[str] | None = None,
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    checkpoint_every: str | float | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Model:
@@ -28,10 +34,26 @@ def train(
     `data` and `valid` are each a path, a glob, a list of paths, or a pandas, Polars or Arrow
     table. The other keywords are the flags of `ctrkit train`, of which `label` is required.
     They override the same names in the TOML file `config`. An unknown one is an error.
+    With `out`, the model is saved there, and a long run keeps a checkpoint for `resume` beside it.
     """
     given = with_options(make_settings(settings, config))
+    every = None if checkpoint_every is None else duration("checkpoint_every", checkpoint_every)
+    if out:
+        check_output(Path(out), data_paths(data) + data_paths(valid))
+    elif resume or every is not None:
+        raise SettingsError("a checkpoint lies beside the model file, so name that with `out`")
     with open_job(data, valid, given, Reporter(quiet)) as job:
-        return Model(job.fit(job.plan(given)))
+        plan = job.plan(given)
+        if out:
+            job.checkpoint = Checkpoint(
+                Path(f"{out}.checkpoint"), partial(job.identity, plan), every
+            )
+            job.checkpoint.open(resume, job.reporter)
+        model = Model(job.fit(plan))
+    if out:
+        model.save(out)
+        job.checkpoint.discard()
+    return model
 
 
 def compare(
@@ -54,7 +76,7 @@ def tune(
     data: Any,
     *,
     budget: str | float = "10m",
-    journal: str | PathLike[str] | None = None,
+    out: str | PathLike[str] | None = None,
     valid: Any = None,
     config: str | PathLike[str] | None = None,
     quiet: bool = False,
@@ -62,12 +84,15 @@ def tune(
 ) -> Model:
     """Like `train`, but search the settings left open for `budget`: seconds, or text like "10m".
 
-    Trials are recorded in the file `journal`, from which a later call carries on.
+    With `out`, the model is saved there, and the trials beside it for a later call to carry on.
     """
-    deadline = time.perf_counter() + tuning.budget_seconds(budget)
+    deadline = time.perf_counter() + duration("budget", budget)
     given = with_options(make_settings(settings, config))
     tuning.import_optuna()
-    if journal:
-        check_output(Path(journal), data_paths(data) + data_paths(valid))
+    if out:
+        check_output(Path(out), data_paths(data) + data_paths(valid))
     with open_job(data, valid, given, Reporter(quiet)) as job:
-        return Model(tuning.tune(job, given, deadline, Path(journal) if journal else None))
+        model = Model(tuning.tune(job, given, deadline, Path(f"{out}.trials") if out else None))
+    if out:
+        model.save(out)
+    return model

@@ -1,5 +1,6 @@
 """Writing files so that a failure never harms what was there."""
 
+import glob
 import os
 import secrets
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,13 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
 
 def _is_same(path: Path, other: Path) -> bool:
     return path.samefile(other) if path.exists() and other.exists() else path == other
+
+
+def remove_scraps(path: Path) -> None:
+    """Those that a process left when it was killed while `replacing` this file."""
+    path = path.resolve()
+    for scrap in path.parent.glob(f".{'[0-9a-f]' * 8}.{glob.escape(path.name)}"):
+        scrap.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,37 +1,35 @@
 """A trained model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
 from html import escape
-from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from ctrkit import artifact
-from ctrkit.analysis.metrics import Metrics
-from ctrkit.errors import ModelFileError, SettingsError, needing_extra
+from ctrkit.assessment import explanation
+from ctrkit.assessment.calibration import calibrated
+from ctrkit.assessment.evaluation import evaluate
+from ctrkit.assessment.logs import Labelled, Reading, Unlabelled
+from ctrkit.assessment.prediction import PROBABILITY, predictions
+from ctrkit.errors import ModelFileError, needing_extra
 from ctrkit.export.vectors import learned_vectors
-from ctrkit.features.encoder import Encoder
 from ctrkit.features.schema import Column
 from ctrkit.files import check_output, replacing
 from ctrkit.io.output import PARQUET_SUFFIXES, write_batches
 from ctrkit.io.paths import data_paths
-from ctrkit.io.source import Source
 from ctrkit.models.registry import MODELS
 from ctrkit.reporter import METRICS, Reporter, html_table, number
-from ctrkit.settings import Settings, as_toml
-from ctrkit.training.devices import has_bf16
-from ctrkit.training.evaluation import evaluate
-from ctrkit.training.job import Fitted
-from ctrkit.training.predictor import Predictor, probabilities
+from ctrkit.settings import Count, Names, as_toml, checked
+from ctrkit.training.fitted import Fitted
 from ctrkit.training.runtime import using_threads
+from ctrkit.training.updating import update
 
-PROBABILITY = "probability"
+Where = str | PathLike[str]
+Columns = str | Sequence[str]
 
 
 class Model:
@@ -61,57 +59,120 @@ class Model:
         if isinstance(data, list | tuple) and not data:
             return np.empty(0)
         with using_threads(None):
-            batches = self._scored(data, (), encoding, precision)
+            batches = predictions(self._fitted, Unlabelled(data, (), encoding), precision)
             return np.concatenate([batch[PROBABILITY].to_numpy() for batch in batches])
 
     def predict_to(
         self,
         data: Any,
-        out: str | PathLike[str],
+        out: Where,
         *,
-        keep: Sequence[str] = (),
+        keep: Columns = (),
         encoding: str = "utf-8",
         precision: str = "fp32",
         quiet: bool = True,
     ) -> int:
         """Stream the `keep` columns and the probabilities to a file, and return the row count."""
+        log = Unlabelled(data, checked("keep", keep, Names), encoding)
+        return _write(predictions(self._fitted, log, precision), data, out, quiet)
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        by: Columns = (),
+        group: str | None = None,
+        against: "Model | Where | None" = None,
+        tolerance: float = 0.0,
+        **reading: Unpack[Reading],
+    ) -> dict[str, Any]:
+        """The metrics, weighted if training was; sliced `by` columns, and AUC within each `group`.
+
+        `against` adds the difference from another model, and a verdict that ignores one within
+        `tolerance`. The keywords `negative_rate`, `positive` and `encoding` describe the data.
+        """
+        other = against if against is None or isinstance(against, Model) else load(against)
+        tolerance = checked("tolerance", tolerance, float, {"ge": 0})
+        asked = checked("by", by, Names), group, other._fitted if other else None, tolerance
+        with using_threads(None):
+            return evaluate(self._fitted, Labelled(data, **reading), *asked)[0]
+
+    def explain(self, data: Any, *, encoding: str = "utf-8") -> dict[str, Any]:
+        """Each column's `importance` and the strongest `pairs`, on a sample of the rows."""
+        sample = explanation.Sample()
+        with using_threads(None):
+            for _, rows in Unlabelled(data, (), encoding).blocks(self._fitted):
+                sample.add(rows)
+            return explanation.overview(self._fitted, sample.rows)
+
+    def contributions(
+        self, data: Any, *, references: int | None = None, encoding: str = "utf-8"
+    ) -> pa.Table:
+        """For each row, a `base` and each column's contribution, which add up to its `logit`."""
+        with using_threads(None):
+            log = Unlabelled(data, (), encoding)
+            return pa.Table.from_batches(explanation.contributions(self._fitted, log, references))
+
+    def contributions_to(
+        self,
+        data: Any,
+        out: Where,
+        *,
+        keep: Columns = (),
+        references: int | None = None,
+        encoding: str = "utf-8",
+        quiet: bool = True,
+    ) -> int:
+        """Stream the `keep` columns and the contributions to a file, and return the row count."""
+        log = Unlabelled(data, checked("keep", keep, Names), encoding)
+        return _write(explanation.contributions(self._fitted, log, references), data, out, quiet)
+
+    def report(
+        self,
+        data: Any,
+        out: Where = "report.html",
+        *,
+        by: Columns = (),
+        group: str | None = None,
+        **reading: Unpack[Reading],
+    ) -> dict[str, Any]:
+        """Write an HTML page, and return what `evaluate` and `explain` do, with the `drift`."""
         check_output(Path(out), data_paths(data))
-        keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-        if PROBABILITY in keep:
-            raise SettingsError(f"keep: the output already has a column named {PROBABILITY!r}")
-        with using_threads(None):
-            batches = Reporter(quiet).reading(
-                self._scored(data, keep, encoding, precision), "Scoring"
-            )
-            return write_batches(batches, Path(out))
+        with needing_extra("report"):
+            from ctrkit.assessment.report import write_report
 
-    def evaluate(self, data: Any, *, positive: Any = None, encoding: str = "utf-8") -> Metrics:
-        """AUC, log loss, normalized entropy and calibration, weighted if training was."""
-        encoder = self._fitted.encoder
-        if positive is not None:
-            encoder = replace(
-                encoder, schema=replace(encoder.schema, label_values=(str(positive),))
-            )
-        source = Source(data, encoder.schema.expected(), encoding)
         with using_threads(None):
-            rows = encoder.parser(labelled=True).read(source)
-            return evaluate(self._fitted.members, encoder, rows)
+            log, by = Labelled(data, **reading), checked("by", by, Names)
+            return write_report(self._fitted, log, Path(out), by, group)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        fitted = self._fitted
-        state = {
-            "ctrkit": version("ctrkit"),
-            "settings": asdict(fitted.plan),
-            "summary": fitted.summary,
-            "encoder": fitted.encoder.state(),
-            "members": [member.state() for member in fitted.members],
-            "optimizers": fitted.optimizer_states,
-        }
-        artifact.write(state, Path(path))
+    def update(
+        self,
+        data: Any,
+        *,
+        max_table_rows: int | None = None,
+        again: bool = False,
+        quiet: bool = False,
+        **settings: Any,
+    ) -> "Model":
+        """A new model that has also learned these rows. The keywords are `ctrkit update`'s flags.
+
+        Its `summary["updates"][-1]` has the metrics of this model on them.
+        """
+        if max_table_rows is not None:
+            max_table_rows = checked("max_table_rows", max_table_rows, Count)
+        return Model(update(self._fitted, data, settings, max_table_rows, again, Reporter(quiet)))
+
+    def calibrate(self, data: Any, **reading: Unpack[Reading]) -> "Model":
+        """A new model, with a calibrator fitted on rows that this one has not learned from."""
+        with using_threads(None):
+            return Model(calibrated(self._fitted, Labelled(data, **reading)))
+
+    def save(self, path: Where) -> None:
+        artifact.write(self._fitted.state(), Path(path))
 
     def export(
         self,
-        path: str | PathLike[str],
+        path: Where,
         *,
         quantise: bool = False,
         external_data: bool = False,
@@ -131,7 +192,7 @@ class Model:
         with using_threads(None):
             return save_checked(self._fitted, path, quantise, external_data, valid)
 
-    def save_settings(self, path: str | PathLike[str]) -> None:
+    def save_settings(self, path: Where) -> None:
         """Write a TOML file that, as `config` on the same data, trains this model again."""
         with replacing(Path(path)) as scratch:
             scratch.write_text(as_toml(self.settings), encoding="utf-8")
@@ -157,38 +218,21 @@ class Model:
         )
         return f"<b>{escape(repr(self)[1:-1])}</b>{html_table(facts)}{folded}"
 
-    def _scored(
-        self, data: Any, keep: Sequence[str], encoding: str, precision: str
-    ) -> Iterator[pa.RecordBatch]:
-        encoder, members = self._fitted.encoder, self._fitted.members
-        source = Source(data, encoder.schema.expected(), encoding)
-        parser = encoder.parser(labelled=False)
-        source.spelled(keep)
-        if precision not in ("fp32", "bf16"):
-            raise SettingsError(f"precision: give fp32 or bf16, not {precision!r}")
-        is_reduced = precision == "bf16" and has_bf16(torch.device("cpu"))
-        block = None
-        for block in source.blocks(list(dict.fromkeys([*parser.columns, *keep]))):
-            with torch.autocast("cpu", torch.bfloat16, enabled=is_reduced):
-                scores = probabilities(members, encoder.encode(parser(block)))
-            columns = {name: block.batch[name] for name in keep}
-            yield pa.record_batch(columns | {PROBABILITY: scores})
-        if block is None:
-            columns = {name: pa.array([], pa.string()) for name in keep}
-            yield pa.record_batch(columns | {PROBABILITY: np.empty(0)})
+
+def _write(batches: Iterator[pa.RecordBatch], data: Any, out: Where, quiet: bool) -> int:
+    check_output(Path(out), data_paths(data))
+    with using_threads(None):
+        return write_batches(Reporter(quiet).reading(batches, "Scoring"), Path(out))
 
 
-def load(path: str | PathLike[str]) -> Model:
+def load(path: Where) -> Model:
     """Open a file that `Model.save` or `ctrkit train` wrote."""
     state = artifact.read(Path(path))
     try:
-        plan = Settings.from_dict(state["settings"])
-        if plan.model not in MODELS:
+        if (name := state["settings"]["model"]) not in MODELS:
             raise ModelFileError(
-                f"{path} holds the model {plan.model!r}; call ctrkit.register for it, then load"
+                f"{path} holds the model {name!r}; call ctrkit.register for it, then load"
             )
-        encoder = Encoder.from_state(state["encoder"])
-        members = [Predictor.from_state(saved, encoder, plan) for saved in state["members"]]
-        return Model(Fitted(plan, encoder, members, state["optimizers"], state["summary"]))
+        return Model(Fitted.from_state(state))
     except (KeyError, TypeError, RuntimeError, pa.ArrowInvalid) as error:
         raise ModelFileError(f"{path} is damaged, or does not fit its model: {error}") from None

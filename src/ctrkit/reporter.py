@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from html import escape
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,14 +15,17 @@ from rich.text import Text
 from ctrkit.settings import DECLARED
 
 if TYPE_CHECKING:
+    from ctrkit.features.intake import Tally
     from ctrkit.features.schema import Column
 
 Block = TypeVar("Block", bound=Sized)
 METRICS = {
     "auc": "AUC",
+    "pr_auc": "PR-AUC",
     "logloss": "log loss",
     "normalized_entropy": "normalized entropy",
     "calibration": "predicted / actual",
+    "calibration_error": "calibration error",
 }
 
 
@@ -36,6 +40,13 @@ class Reporter:
 
     def columns(self, columns: Sequence["Column"]) -> None:
         self.say(describe_columns(columns))
+
+    def left_out(self, tally: "Tally") -> None:
+        if tally.until is not None:
+            until = f"{datetime.fromtimestamp(tally.until, UTC):%Y-%m-%d %H:%M:%S}"
+            self.say(f"Leaving out {tally.late:,} rows after {until}: their clicks may yet come.")
+        if tally.early:
+            self.say(f"Leaving out {tally.early:,} rows from times that the model has learned.")
 
     def plan(self, plan: Any, device: str, rows: int, fields: int, table_rows: int) -> None:
         self.say(
@@ -90,6 +101,11 @@ def _short(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
+def printable(text: str) -> str:
+    """A terminal would obey control characters."""
+    return text if text.isprintable() else repr(text)
+
+
 def number(value: float | None) -> str:
     return "undefined" if value is None else f"{value:.4f}"
 
@@ -98,8 +114,7 @@ def describe_columns(columns: Sequence["Column"]) -> str:
     """One line for each kind and reason."""
     groups: dict[tuple[str, str], list[str]] = {}
     for column in columns:
-        name = column.name if column.name.isprintable() else repr(column.name)
-        groups.setdefault((column.kind, column.reason), []).append(name)
+        groups.setdefault((column.kind, column.reason), []).append(printable(column.name))
     return "\n".join(
         f"  {kind:<9} {', '.join(names)}  ({reason})" for (kind, reason), names in groups.items()
     )

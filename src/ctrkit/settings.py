@@ -4,6 +4,7 @@ This module is imported by `ctrkit --help`, so it loads only the standard librar
 """
 
 import json
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
@@ -38,6 +39,7 @@ class Settings:
     weight: str | None = _setting(None, "Column of row weights.")
     impressions: str | None = _setting(None, "Column of impressions; the label then counts clicks.")
     time: str | None = _setting(None, "Column of event times; the latest rows are held out.")
+    position: str | None = _setting(None, "Column of slots; learned, then held fixed in scoring.")
     categorical: Names = _setting((), "Columns to read as categories.")
     numeric: Names = _setting((), "Columns to read as numbers.")
     lists: Names = _setting((), "Columns to read as lists of categories.")
@@ -49,6 +51,12 @@ class Settings:
     crosses: Names = _setting((), "Combinations of columns for the linear term, such as a*b,a*c.")
     time_format: str | None = _setting(None, "Of times not in ISO 8601, such as '%d/%m/%Y %H:%M'.")
     encoding: str = _setting("utf-8", "Encoding of text files.")
+    label_delay: str | None = _setting(None, "Leave out the log's last stretch, such as 30m or 2d.")
+    negative_rate: float = _setting(1.0, "Share of non-clicks that the log kept.", gt=0, le=1)
+    valid_negative_rate: float | None = _setting(
+        None, "The same of --valid; if unset, that rate or 1, by its click rate.", gt=0, le=1
+    )
+    sample_negatives: float = _setting(1.0, "Share of its non-clicks to learn from.", gt=0, le=1)
     min_count: int | None = _setting(None, "Rarer values share the unknown row.", ge=1)
     hash_buckets: int | None = _setting(
         None, "Hash each category column to this many rows.", ge=1, le=2**30
@@ -87,6 +95,7 @@ class Settings:
         None, "Factor on each next member's penalty and prior, while that helps.", gt=0
     )
     early_stopping: bool = _setting(True, "Keep the weights that validated best.")
+    calibrate: bool = _setting(False, "Fit a calibrator on the validation rows, and learn none.")
     stop_on: Literal["logloss", "auc"] = _setting("logloss", "What `best` means.")
     patience: int | None = _setting(None, "Validations without gain before stopping.", ge=1)
     validations: int | None = _setting(None, "Validations in each epoch.", ge=1)
@@ -101,6 +110,11 @@ class Settings:
 
     # What the chosen model alone understands; given beside the others, not nested.
     options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def kept_negatives(self) -> float:
+        """The share of all non-clicks that reaches training."""
+        return self.negative_rate * self.sample_negatives
 
     def flat(self) -> dict[str, Any]:
         values = asdict(self)
@@ -130,6 +144,7 @@ READING = (
     "weight",
     "impressions",
     "time",
+    "position",
     "categorical",
     "numeric",
     "lists",
@@ -142,6 +157,24 @@ READING = (
     "encoding",
     "cache_dir",
 )
+# Those that an update may set for itself.
+UPDATING = (
+    "positive",
+    "encoding",
+    "label_delay",
+    "negative_rate",
+    "sample_negatives",
+    "min_count",
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "seed",
+    "device",
+    "threads",
+    "precision",
+    "cache_dir",
+)
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def make_settings(given: Mapping[str, Any], config: str | PathLike[str] | None = None) -> Settings:
@@ -160,7 +193,16 @@ def make_settings(given: Mapping[str, Any], config: str | PathLike[str] | None =
         raise SettingsError("with --impressions the label counts clicks, so it takes no --positive")
     if settings.l1 and settings.first_order_optimizer != "ftrl":
         raise SettingsError("l1 needs --first-order-optimizer ftrl")
+    if settings.label_delay:
+        duration("label_delay", settings.label_delay)
     return settings
+
+
+def duration(name: str, value: str | float) -> float:
+    """In seconds."""
+    if not (match := re.fullmatch(r"(\d+\.?\d*) *([smhd]?)", str(value).strip())):
+        raise SettingsError(f"{name}: give a time such as 90s, 10m, 2h or 1d, not {value!r}")
+    return float(match[1]) * _SECONDS[match[2]]
 
 
 def checked(name: str, value: Any, kind: Any, bounds: Mapping[str, Any] | None = None) -> Any:

@@ -1,10 +1,12 @@
 """Metrics over a whole set of rows."""
 
-from typing import TypedDict
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 _EPSILON = float(np.finfo(np.float64).eps)
+_CALIBRATION_BINS = 10
 
 
 class Metrics(TypedDict):
@@ -12,43 +14,111 @@ class Metrics(TypedDict):
 
     rows: int
     auc: float | None
+    pr_auc: float | None  # average precision
     logloss: float
     normalized_entropy: float | None  # log loss over that of always predicting the click rate
     calibration: float | None  # predicted over actual clicks
+    calibration_error: float  # the mean gap between those two rates, over tenths of the rows
 
 
-def measure(
-    labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray | None = None
-) -> Metrics:
-    labels, probabilities = labels.astype(np.float64), probabilities.astype(np.float64)
-    weights = np.ones_like(labels) if weights is None else weights.astype(np.float64)
-    rate = float(np.average(labels, weights=weights))
-    loss = float(np.average(_losses(labels, probabilities), weights=weights))
-    mixed = 0 < rate < 1
+class Scored(NamedTuple):
+    labels: np.ndarray
+    scores: np.ndarray
+    weights: np.ndarray
+
+    def take(self, places: np.ndarray) -> "Scored":
+        return Scored(*(column[places] for column in self))
+
+    @staticmethod
+    def concatenate(pieces: Sequence["Scored"]) -> "Scored":
+        return Scored(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+class Ranking(NamedTuple):
+    """The weight of clicks and of non-clicks at each distinct score, from the lowest."""
+
+    scores: np.ndarray
+    clicks: np.ndarray
+    others: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> "Ranking":
+        order = np.argsort(scores)
+        scores, labels, weights = scores[order], labels[order], weights[order].astype(np.float64)
+        ties = np.flatnonzero(np.diff(scores, prepend=-np.inf))
+        sides = (np.add.reduceat(side * weights, ties) for side in (labels, 1 - labels))
+        return cls(scores[ties].astype(np.float64), *sides)
+
+    def auc(self) -> float:
+        """The chance that a click outscores a non-click, with ties counted as half."""
+        return float(self.clicks @ below(self.others) / (self.clicks.sum() * self.others.sum()))
+
+    def pr_auc(self) -> float:
+        clicks, others = self.clicks[::-1], self.others[::-1]
+        precisions = clicks.cumsum() / np.maximum((clicks + others).cumsum(), 1e-300)
+        return float(clicks @ precisions / clicks.sum())
+
+    def bins(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of runs of about equal weight: that weight, the predicted and the actual click rate."""
+        weights = self.clicks + self.others
+        places = (below(weights) * count / weights.sum()).astype(int).clip(max=count - 1)
+        total, predicted, actual = (
+            np.bincount(places, amounts)
+            for amounts in (weights, weights * self.scores, self.clicks)
+        )
+        filled = total > 0
+        return total[filled], predicted[filled] / total[filled], actual[filled] / total[filled]
+
+
+def below(weights: np.ndarray) -> np.ndarray:
+    """The weight before each place, and half of its own."""
+    return np.asarray(weights.cumsum() - weights / 2)
+
+
+def measure(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> Metrics:
+    ranking = Ranking.of(labels, scores, np.ones(len(labels)) if weights is None else weights)
+    scores, clicks, others = ranking
+    weight = float(clicks.sum() + others.sum())
+    rate, mixed = float(clicks.sum()) / weight, clicks.any() and others.any()
+    loss = float(clicks @ losses(1, scores) + others @ losses(0, scores)) / weight
+    sizes, predicted, actual = ranking.bins(_CALIBRATION_BINS)
     return Metrics(
         rows=len(labels),
-        auc=_auc(labels, probabilities, weights) if mixed else None,
+        auc=ranking.auc() if mixed else None,
+        pr_auc=ranking.pr_auc() if mixed else None,
         logloss=loss,
-        normalized_entropy=loss / float(_losses(rate, np.array(rate))) if mixed else None,
-        calibration=float(np.average(probabilities, weights=weights)) / rate if rate else None,
+        normalized_entropy=loss / float(losses(rate, np.array(rate))) if mixed else None,
+        calibration=float(sizes @ predicted) / weight / rate if rate else None,
+        calibration_error=float(sizes @ np.abs(predicted - actual)) / weight,
     )
 
 
-def _losses(labels: np.ndarray | float, probabilities: np.ndarray) -> np.ndarray:
+def population(kept_negatives: float) -> str:
+    """What metrics describe, when they are of rows that kept this share of the non-clicks."""
+    if kept_negatives == 1:
+        return "the rows as given"
+    return f"all impressions, with each sampled non-click counted {1 / kept_negatives:.4g} times"
+
+
+def losses(labels: np.ndarray | float, probabilities: np.ndarray) -> np.ndarray:
     clipped = probabilities.clip(_EPSILON, 1 - _EPSILON)
     return np.asarray(-labels * np.log(clipped) - (1 - labels) * np.log1p(-clipped))
 
 
-def tied_totals(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weight of clicks and of non-clicks at each distinct score, from the lowest: [2, n]."""
-    order = np.argsort(scores)
-    ties = np.flatnonzero(np.diff(scores[order], prepend=-np.inf))
-    sides = np.stack([labels[order], 1 - labels[order]]) * weights[order].astype(np.float64)
-    return np.add.reduceat(sides, ties, axis=1)
-
-
-def _auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
-    """The chance that a click outscores a non-click, with ties counted as half."""
-    clicks, others = tied_totals(labels, scores, weights)
-    below = np.cumsum(others) - others / 2
-    return float((clicks * below).sum() / (clicks.sum() * others.sum()))
+def grouped_auc(scored: Scored, groups: np.ndarray) -> tuple[float | None, int]:
+    """The mean AUC, by weight, of the groups that have both classes; and how many do."""
+    ranks = np.unique(scored.scores, return_inverse=True)[1]
+    keys, places = np.unique(groups.astype(np.int64) << 32 | ranks, return_inverse=True)
+    clicks, others = (
+        np.bincount(places, side * scored.weights) for side in (scored.labels, 1 - scored.labels)
+    )
+    starts = np.flatnonzero(np.diff(keys >> 32, prepend=-1))
+    earlier = (others.cumsum() - others)[starts].repeat(np.diff(starts, append=len(keys)))
+    won, clicks, others = (
+        np.add.reduceat(amounts, starts)
+        for amounts in (clicks * (below(others) - earlier), clicks, others)
+    )
+    if not (mixed := (clicks > 0) & (others > 0)).any():
+        return None, 0
+    aucs = won[mixed] / (clicks * others)[mixed]
+    return float(np.average(aucs, weights=(clicks + others)[mixed])), int(mixed.sum())

@@ -10,9 +10,18 @@ from typing import Annotated, Any
 import typer
 
 import ctrkit
-from ctrkit.cli import deployment
-from ctrkit.cli.flags import Json, ModelFile, split_model_options, with_settings
-from ctrkit.errors import CtrkitError
+from ctrkit.cli import assessment, deployment, renewal
+from ctrkit.cli.flags import (
+    Data,
+    Encoding,
+    Json,
+    Keep,
+    ModelFile,
+    Quiet,
+    split_model_options,
+    with_settings,
+)
+from ctrkit.errors import CtrkitError, MissingExtraError
 from ctrkit.files import check_output
 from ctrkit.settings import DECLARED, READING, make_settings
 
@@ -24,12 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[list[str], typer.Argument(help="Files, folders or globs; - is standard input.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings; flags override it.")]
-Encoding = Annotated[str, typer.Option(help="Encoding of text files.")]
-Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress or messages.")]
-
-
 Out = Annotated[Path, typer.Option(help="Where to save the model.")]
 Valid = Annotated[list[str] | None, typer.Option(help="Validation data; else rows are held out.")]
 SettingsOut = Annotated[
@@ -45,6 +49,12 @@ def train(
     out: Out = Path("model.ctr"),
     valid: Valid = None,
     config: Config = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Carry on from OUT.checkpoint, if there is one.")
+    ] = False,
+    checkpoint_every: Annotated[
+        str | None, typer.Option(help="Such as 10m; a minute, or longer if saving is slow.")
+    ] = None,
     save_settings: SettingsOut = None,
     as_json: Json = False,
     quiet: Quiet = False,
@@ -52,6 +62,7 @@ def train(
 ) -> None:
     """Train a model on a click log."""
     given = settings | {"valid": valid, "config": config, "quiet": quiet}
+    given |= {"resume": resume, "checkpoint_every": checkpoint_every}
     _fit_and_save("train", data, given, out, save_settings, as_json)
 
 
@@ -70,8 +81,7 @@ def tune(
 ) -> None:
     """Search for better settings and save the best model. Run it again to carry on."""
     given = settings | {"valid": valid, "config": config, "quiet": quiet}
-    given |= {"budget": budget, "journal": f"{out}.trials"}
-    _fit_and_save("tune", data, given, out, save_settings, as_json)
+    _fit_and_save("tune", data, given | {"budget": budget}, out, save_settings, as_json)
 
 
 @app.command(context_settings=MODEL_FLAGS)
@@ -101,7 +111,7 @@ def predict(
     model: ModelFile,
     data: Data,
     out: Annotated[Path, typer.Option(help="A .csv, .tsv or .parquet file for the scores.")],
-    keep: Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy.")] = "",
+    keep: Keep = "",
     precision: Annotated[
         str, typer.Option(help="bf16 is quicker where the processor has it.")
     ] = "fp32",
@@ -113,30 +123,22 @@ def predict(
     from ctrkit.cli.show import show
 
     check_output(out, [model])
-    kept = [name.strip() for name in keep.split(",") if name.strip()]
     rows = ctrkit.load(model).predict_to(
-        data, out, keep=kept, encoding=encoding, precision=precision, quiet=quiet
+        data, out, keep=keep, encoding=encoding, precision=precision, quiet=quiet
     )
     show({"rows": rows, "out": str(out)}, f"Wrote {rows:,} probabilities to {out}.", as_json)
 
 
-@app.command()
-def evaluate(
-    model: ModelFile,
-    data: Data,
-    positive: Annotated[str | None, typer.Option(help="If a click is spelled anew here.")] = None,
-    encoding: Encoding = "utf-8",
-    as_json: Json = False,
-) -> None:
-    """Measure a model on labelled rows."""
-    from ctrkit.cli.show import describe_metrics, show
-
-    metrics = ctrkit.load(model).evaluate(data, positive=positive, encoding=encoding)
-    show(metrics, describe_metrics(metrics), as_json)
-
-
-app.command()(deployment.export)
-app.command()(deployment.serve)
+for command in (
+    assessment.evaluate,
+    assessment.explain,
+    assessment.report,
+    renewal.update,
+    renewal.calibrate,
+    deployment.export,
+    deployment.serve,
+):
+    app.command()(command)
 
 
 @app.command()
@@ -171,13 +173,13 @@ def models(as_json: Json = False) -> None:
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="Folder for the log, model and scores.")] = Path(
+    out: Annotated[Path, typer.Option(help="Folder for the log, model and report.")] = Path(
         "ctrkit-demo"
     ),
     rows: Annotated[int, typer.Option(min=1000, help="Size of the generated log.")] = 120_000,
     as_json: Json = False,
 ) -> None:
-    """Generate an ad log, train on it, and score its last days."""
+    """Generate an ad log, train on it, score its last days, and write the report."""
     from ctrkit.cli.show import describe_metrics, show
     from ctrkit.demo import ad_log
     from ctrkit.io.output import write_batches
@@ -198,6 +200,11 @@ def demo(
     model.predict_to(recent, scores, keep=["user_id", "ad_id"])
     say(f"\n$ ctrkit evaluate {saved} {recent}")
     metrics = model.evaluate(recent)
+    say(f"\n$ ctrkit report {saved} {recent} --out {out / 'report.html'}")
+    try:
+        model.report(recent, out / "report.html")
+    except MissingExtraError as error:
+        say(f"No report: {error}")
     show(metrics, describe_metrics(metrics, "later rows"), as_json)
 
 
@@ -213,8 +220,7 @@ def _fit_and_save(
     check_output(out, [*inputs, *filter(None, [given["config"], toml])])
     if toml:
         check_output(toml, inputs)
-    model = getattr(ctrkit, how)(paths, **given | options)
-    model.save(out)
+    model = getattr(ctrkit, how)(paths, **given | options, out=out)
     if toml:
         model.save_settings(toml)
     seconds = model.summary["seconds"] | {"total": time.perf_counter() - started}

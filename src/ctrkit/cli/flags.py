@@ -1,7 +1,7 @@
 """Command-line flags made from the declared settings."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -12,17 +12,25 @@ from ctrkit.settings import DECLARED, Names, Sizes, without_none
 
 ModelFile = Annotated[Path, typer.Argument(help="A file written by `ctrkit train`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Data = Annotated[list[str], typer.Argument(help="Files, folders or globs; - is standard input.")]
+Encoding = Annotated[str, typer.Option(help="Encoding of text files.")]
+Keep = Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy.")]
+NegativeRate = Annotated[float, typer.Option(help="Share of non-clicks that this data kept.")]
+Positive = Annotated[str | None, typer.Option(help="If a click is spelled anew here.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress or messages.")]
 Command = TypeVar("Command", bound=Callable[..., Any])
 _METAVARS = {Names: "A,B", Sizes: "N,N", int: "N", float: "X", str: "TEXT"}
 
 
-def with_settings(only: Collection[str] | None = None) -> Callable[[Command], Command]:
+def with_settings(
+    only: Collection[str] | None = None, help: Mapping[str, str] = {}
+) -> Callable[[Command], Command]:
     """Show Typer a flag for each setting in place of the command's `**settings`."""
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = list(signature.parameters.values())[:-1]
-        flags = [_flag(setting) for setting in DECLARED if only is None or setting.name in only]
+        flags = [_flag(s, help.get(s.name)) for s in DECLARED if only is None or s.name in only]
         command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
         command.__annotations__ = {flag.name: flag.annotation for flag in own + flags}
         return command
@@ -51,12 +59,12 @@ def split_model_options(words: list[str]) -> tuple[list[str], dict[str, Any]]:
     return paths, options
 
 
-def _flag(setting: Any) -> inspect.Parameter:
+def _flag(setting: Any, help: str | None) -> inspect.Parameter:
     kind = without_none(setting.type)
     is_choice = get_origin(kind) is Literal
     default = "" if setting.default in (None, ()) else f"  [default: {setting.default}]"
     option = typer.Option(
-        help=setting.metadata["help"] + default,
+        help=help or setting.metadata["help"] + default,
         metavar="|".join(get_args(kind)) if is_choice else _METAVARS.get(kind),
         show_default=False,
     )

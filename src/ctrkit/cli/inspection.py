@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ctrkit import artifact
-from ctrkit.cli.show import describe_metrics
+from ctrkit.cli.show import describe_metrics, describe_update
 from ctrkit.features.infer import infer_schema, open_training_data
 from ctrkit.features.schema import Schema
 from ctrkit.reporter import Reporter, describe_columns
@@ -44,6 +44,8 @@ def inspect_model(path: Path) -> tuple[dict[str, Any], str]:
         "Settings:",
         *(f"  {name} = {value!r}" for name, value in settings.items() if value != ()),
         describe_metrics(summary, "validation rows"),
+        *(describe_update(record) for record in summary["updates"][-1:]),
+        *["It has a calibrator."] * bool(state["calibrator"]),
     ]
     result |= {"settings": settings, "table_rows": table_rows, "summary": summary}
     return result, "\n".join(lines)

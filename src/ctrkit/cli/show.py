@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ctrkit.reporter import METRICS, number
+from ctrkit.reporter import METRICS, number, printable
 
 
 def show(result: Mapping[str, Any], text: str, as_json: bool) -> None:
@@ -15,7 +15,48 @@ def describe_metrics(metrics: Mapping[str, Any], what: str = "rows") -> str:
     if "rows" not in metrics:
         return "No rows were validated."
     lines = [f"  {title:<20}{number(metrics[name])}" for name, title in METRICS.items()]
-    return "\n".join([f"On {metrics['rows']:,} {what}:", *lines])
+    return "\n".join([f"On {metrics['rows']:,} {what} ({metrics['population']}):", *lines])
+
+
+def describe_evaluation(result: Mapping[str, Any]) -> str:
+    lines = [describe_metrics(result)]
+    if "groups" in result:
+        groups = f"over {result['groups']:,} groups with both classes"
+        lines.append(f"  {'grouped AUC':<20}{number(result['grouped_auc'])} {groups}")
+    layout = "  {:<24}{:>12}{:>12}{:>11}{:>10}{:>20}"
+    for column, slices in result.get("slices", {}).items():
+        titles = "rows", "click rate", "AUC", "log loss", "predicted / actual"
+        lines += ["", layout.format(printable(column), *titles)]
+        for own in slices:
+            figures = (
+                number(own[name]) for name in ("click_rate", "auc", "logloss", "calibration")
+            )
+            lines.append(layout.format(printable(own["value"])[:24], f"{own['rows']:,}", *figures))
+    if against := result.get("against"):
+        lines += ["", "Less the other model's, with 95% intervals:"]
+        for name in ("auc", "logloss"):
+            if own := against[name]:
+                interval = "{:+.5f} to {:+.5f}".format(*own["interval"])
+                lines.append(f"  {METRICS[name]:<20}{own['difference']:+.5f}  ({interval})")
+        lines.append(f"This model is {against['verdict']}.")
+    return "\n".join(lines)
+
+
+def describe_explanation(result: Mapping[str, Any]) -> str:
+    lines = [f"Each column's mean effect on the logit, on {result['rows']:,} rows:"]
+    lines += [
+        f"  {own['importance']:.4f}  {own['share']:>6.1%}  {printable(own['column'])}"
+        for own in result["importance"]
+    ]
+    lines += ["The strongest pairs, beyond each column alone:"] * bool(result["pairs"])
+    for own in result["pairs"]:
+        lines.append(f"  {own['strength']:.4f}  {' * '.join(map(printable, own['columns']))}")
+    return "\n".join(lines)
+
+
+def describe_update(record: Mapping[str, Any]) -> str:
+    table = "The table has {table_rows:,} rows: {admitted:,} admitted, {expired:,} expired."
+    return f"{describe_metrics(record, 'new rows, before learning')}\n{table.format(**record)}"
 
 
 def describe_comparison(results: list[dict[str, Any]]) -> str:

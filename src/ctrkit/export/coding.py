@@ -10,7 +10,7 @@ from ctrkit.export.lookup import hashed, keys_of, look_up, number_keys, salt, te
 from ctrkit.export.sharing import shared_map
 from ctrkit.features.combination import LIST_SHIFT, MULTIPLIER, Combination, Part
 from ctrkit.features.encoder import Encoder
-from ctrkit.features.parser import CALENDAR, Coders
+from ctrkit.features.parser import CALENDAR, Coders, held_code
 from ctrkit.features.rows import Key
 from ctrkit.features.schema import Column
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Hashing, Vocabulary
@@ -29,6 +29,9 @@ class Codes:
         # Of the columns of `scalars`.
         self.keys: list[Key] = [(column.name, "") for column in layout.categories]
         self.keys += [(column.name, part) for part in CALENDAR for column in layout.timestamps]
+        self._positions = [c for c in encoder.schema.inputs if not c.is_feature]
+        self.keys += [(column.name, "") for column in self._positions]
+        self._coders = encoder.coders
         if layout.coded:
             used = [column.vocabulary for column in layout.coded]
             graph.named(names.CODES, _cell_codes(graph, encoder.coders, used))
@@ -40,6 +43,10 @@ class Codes:
         blocks = [graph.Gather(names.CODES, names.CATEGORIES)] if layout.categories else []
         if layout.timestamps:
             blocks += [_calendar_codes(graph, *cycle) for cycle in CALENDAR.values()]
+        for column in self._positions:
+            rows = next(name for name, (_, shape) in layout.tensors().items() if len(shape) == 2)
+            zeros = graph.cast(graph.zeros(rows, [1]), np.int32)
+            blocks.append(graph.Add(zeros, held_code(column, self._coders)))
         return graph.join(blocks)
 
     def items(self, column: Column) -> tuple[Value, Value]:

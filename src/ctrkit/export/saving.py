@@ -15,8 +15,7 @@ from ctrkit.io.source import Source
 from ctrkit.scoring.feeding import Feeder
 from ctrkit.scoring.files import data_files
 from ctrkit.scoring.session import Session
-from ctrkit.training.job import Fitted
-from ctrkit.training.predictor import probabilities
+from ctrkit.training.fitted import Fitted
 
 TOLERANCE = 1e-5
 _QUANTISED_TOLERANCE = 0.1  # enough to tell rounding from a fault
@@ -57,7 +56,7 @@ def _difference(fitted: Fitted, path: Path) -> float:
     table, inputs = checking.made_up_rows(fitted.encoder)
     parser = fitted.encoder.parser(labelled=False)
     blocks = Source(table, fitted.encoder.schema.expected()).blocks(parser.columns)
-    expected = [probabilities(fitted.members, fitted.encoder.encode(parser(b))) for b in blocks]
+    expected = [fitted.probabilities(parser(block)) for block in blocks]
     return float(np.abs(checking.run(path, inputs) - np.concatenate(expected)).max())
 
 
@@ -67,7 +66,7 @@ def _aucs(fitted: Fitted, path: Path, valid: Any) -> dict[str, float | None]:
     parts = []
     for block, rows in parser.read_blocks(Source(valid, encoder.schema.expected())):
         exported = [session.run(fed)[0] for fed in feeder.pieces({}, block.batch.to_pylist())]
-        scores = probabilities(fitted.members, encoder.encode(rows))
+        scores = fitted.probabilities(rows)
         parts.append((rows[LABEL], rows.weights, scores, np.concatenate(exported)))
     if not parts:
         raise DataError("there are no rows to evaluate")

@@ -9,7 +9,7 @@ from ctrkit.embedding.table import Table
 from ctrkit.errors import SettingsError
 from ctrkit.features.fields.categories import Category
 from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
-from ctrkit.training.job import Fitted
+from ctrkit.training.fitted import Fitted
 
 _BLOCK = 1 << 18
 

@@ -68,7 +68,7 @@ class RowCache:
     def append(self, rows: Rows) -> None:
         # Chunks end at the same rows however the input was cut, so every format trains alike.
         while len(rows):
-            filled = self._pending_cells + np.cumsum(_cells_per_row(rows))
+            filled = self._pending_cells + np.cumsum(rows.cells())
             cut = min(int(np.searchsorted(filled, WINDOW_CELLS)) + 1, len(rows))
             self._pending.append(rows.slice(0, cut))
             self._pending_cells = int(filled[cut - 1])
@@ -181,14 +181,6 @@ class RowCache:
             self._file.seek(start * _CELL_BYTES)
             self._file.readinto(cells.data)  # type: ignore[attr-defined]
         return cells
-
-
-def _cells_per_row(rows: Rows) -> np.ndarray:
-    cells = np.full(len(rows), len(rows.columns))
-    for values in rows.columns.values():
-        if not isinstance(values, np.ndarray):
-            cells += np.diff(values.offsets.to_numpy())
-    return cells
 
 
 @kernel

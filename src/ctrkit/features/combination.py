@@ -87,6 +87,10 @@ class Combination:
         keys = combine([part.buckets(rows) for part in self.parts])
         return self.index.encode(keys, grow=grow and len(self.index) < MOST_KEYS)
 
+    def keeping(self, places: np.ndarray) -> "Combination":
+        """A copy with only these of its keys."""
+        return Combination(self.parts, KeyIndex(self.index.keys[places]))
+
     def state(self) -> dict[str, Any]:
         return {"parts": self.parts, "keys": self.index.keys}
 

@@ -1,6 +1,6 @@
 """Everything between raw cells and the table: the schema, the vocabularies and the fields."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from ctrkit.features.fields.statistics import Statistic
 from ctrkit.features.parser import Coders, Parser
 from ctrkit.features.rows import Key, Rows
 from ctrkit.features.schema import Schema
-from ctrkit.features.vocabulary import FIRST_CODE, Hashing, Vocabulary
+from ctrkit.features.vocabulary import Hashing, Vocabulary
 from ctrkit.memory import recycled
 from ctrkit.threads import thread_map
 
@@ -33,6 +33,7 @@ class Encoder:
     schema: Schema
     coders: Coders
     fields: list[Field]
+    usual: Rows  # some training rows, without labels, for explanations and drift to compare with
 
     @cached_property
     def vectors(self) -> list[Key]:
@@ -48,11 +49,11 @@ class Encoder:
     @cached_property
     def owners(self) -> np.ndarray:
         """For each field, the first one with its table rows: itself, unless columns share them."""
-        shared = {column.name: column.shares for column in self.schema.features}
+        shared = {column.name: column.shares for column in self.schema.inputs}
         firsts: dict[str | int, int] = {}
         return np.array(
             [
-                firsts.setdefault((_is_column(field) and shared[field.key[0]]) or index, index)
+                firsts.setdefault((is_column(field) and shared[field.key[0]]) or index, index)
                 for index, field in enumerate(self.fields)
             ]
         )
@@ -86,32 +87,6 @@ class Encoder:
         thread_map(encode_field, range(len(self.fields)), threads)
         return bags
 
-    def compact(self) -> "Encoder":
-        """Without what only training needed. Codes may change, but table rows do not."""
-        coders, fields = dict(self.coders), list(self.fields)
-        # The codes of these columns are used elsewhere too.
-        tied = {
-            part.key
-            for field in fields
-            if isinstance(field, Cross | Statistic)
-            for part in field.combination.parts
-        }
-        tied |= {(column.name, "") for column in self.schema.features if column.shares}
-        for index, field in enumerate(fields):
-            coder = coders.get(field.key[0])
-            if isinstance(field, Statistic):
-                fields[index] = replace(field, past=None)
-            elif (
-                isinstance(field, Category) and _is_column(field) and isinstance(coder, Vocabulary)
-            ):
-                kept = field.row_of_code > 0
-                kept[:FIRST_CODE] = True
-                if field.key not in tied and not kept.all():
-                    coders[field.key[0]] = Vocabulary(coder.values().filter(kept[FIRST_CODE:]))
-                    by_code = {n: a[kept] for n, a in vars(field).items() if hasattr(a, "shape")}
-                    fields[index] = replace(field, **by_code)
-        return replace(self, coders=coders, fields=fields)
-
     def state(self) -> dict[str, Any]:
         """Plain values and arrays, from which `from_state` makes an equal encoder."""
         fields = [{"type": type(field).__name__, **vars(field)} for field in self.fields]
@@ -119,7 +94,8 @@ class Encoder:
             if "combination" in saved:
                 saved["combination"] = saved["combination"].state()
         coders = {name: coder.state() for name, coder in self.coders.items()}
-        return {"schema": asdict(self.schema), "coders": coders, "fields": fields}
+        saved = {"schema": asdict(self.schema), "coders": coders, "fields": fields}
+        return saved | {"usual": self.usual.state()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Encoder":
@@ -132,9 +108,11 @@ class Encoder:
             name: Hashing(**saved) if "buckets" in saved else Vocabulary.from_state(saved)
             for name, saved in state["coders"].items()
         }
-        return cls(Schema.from_dict(state["schema"]), coders, fields)
+        return cls(
+            Schema.from_dict(state["schema"]), coders, fields, Rows.from_state(state["usual"])
+        )
 
 
-def _is_column(field: Field) -> bool:
+def is_column(field: Field) -> bool:
     """Whether its rows stand for the values in a column's vocabulary."""
     return isinstance(field, Category) and not field.key[1]

@@ -23,6 +23,7 @@ from ctrkit.settings import Names
 Windows = Callable[[], Iterable[Rows]]
 _MOST_TABLE_ROWS = 2**31 - 1
 _COMBINED_BINS = 8
+_USUAL_CELLS, _USUAL_ROWS = 150_000, (64, 2048)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class Recipe:
     crosses: Names
     statistics: bool
     combinations: Names
+    kept_negatives: float
 
 
 def parts_of(schema: Schema, profile: Profile) -> dict[str, Part]:
@@ -52,7 +54,7 @@ def fit_encoder(
     schema: Schema, coders: Coders, profile: Profile, windows: Windows, recipe: Recipe, threads: int
 ) -> Encoder:
     parts, keys = parts_of(schema, profile), _keys(schema)
-    counts = _value_counts(schema, profile)
+    counts = value_counts(schema, profile)
     fields = [_field(column, key, coders, counts, profile, recipe) for column, key in keys]
     plans: list[tuple[Key, Combination]] = []
     if recipe.statistics:
@@ -62,11 +64,29 @@ def fit_encoder(
         fields += fit_statistics(plans, windows, bool(schema.time), threads)
     for name in recipe.crosses:
         key, combination = (name, "cross"), _combination(name, parts)
-        seen = _counts(key, combination, windows)
+        seen = combined_counts(key, combination, windows)
         codes = len(combination.index)
         fields.append(Cross.fit(key, seen, codes, recipe.min_count, combination=combination))
-    used = {column.vocabulary for column in schema.features}
-    encoder = Encoder(schema, {name: coders[name] for name in coders if name in used}, fields)
+    used = {column.vocabulary for column in schema.inputs}
+    coders = {name: coders[name] for name in coders if name in used}
+    return within_limit(
+        Encoder(schema, coders, fields, usual_rows(windows, schema, recipe.kept_negatives))
+    )
+
+
+def usual_rows(windows: Windows, schema: Schema, kept_negatives: float) -> Rows:
+    """A sample of the rows as they were before any non-click was left out."""
+    rows = next(iter(windows()))
+    chances = np.where(rows[LABEL] > 0, kept_negatives, 1)
+    rng = np.random.default_rng(0)
+    order = np.argsort(rng.exponential(size=len(rows)) / chances)
+    wanted = np.clip(_USUAL_CELLS // rows.cells().mean(), *_USUAL_ROWS)
+    names = {column.name for column in schema.inputs}
+    features = Rows({key: values for key, values in rows.columns.items() if key[0] in names})
+    return features.take(order[: int(min(wanted, max(chances.sum(), 1)))])
+
+
+def within_limit(encoder: Encoder) -> Encoder:
     if encoder.table_rows > _MOST_TABLE_ROWS:
         raise DataError("the table would pass 2^31 rows; raise --min-count")
     return encoder
@@ -85,11 +105,13 @@ def limited_to(
         fit_statistics(plans, windows, bool(encoder.schema.time), threads) if plans else ()
     )
 
-    counts = _value_counts(encoder.schema, profile)
+    counts = value_counts(encoder.schema, profile)
 
     def limited(field: Field) -> Field:
         if isinstance(field, Cross):
-            return field.limited_to(_counts(field.key, field.combination, windows), min_count)
+            return field.limited_to(
+                combined_counts(field.key, field.combination, windows), min_count
+            )
         if isinstance(field, Category):
             return field.limited_to(counts[field.key], min_count)
         return next(refitted) if isinstance(field, Statistic) else field
@@ -100,12 +122,12 @@ def limited_to(
 def _keys(schema: Schema) -> list[tuple[Column, Key]]:
     return [
         (column, (column.name, derived))
-        for column in schema.features
+        for column in schema.inputs
         for derived in (CALENDAR if column.kind == "timestamp" else [""])
     ]
 
 
-def _value_counts(schema: Schema, profile: Profile) -> dict[Key, np.ndarray]:
+def value_counts(schema: Schema, profile: Profile) -> dict[Key, np.ndarray]:
     """Columns that share a vocabulary count its values together."""
     counts = dict(profile.counts)
     for shared in {column.shares for column in schema.features if column.shares}:
@@ -151,7 +173,7 @@ def _combination(name: str, parts: dict[str, Part]) -> Combination:
     return Combination([parts[part] for part in names])
 
 
-def _counts(key: Key, combination: Combination, windows: Windows) -> np.ndarray:
+def combined_counts(key: Key, combination: Combination, windows: Windows) -> np.ndarray:
     coded = (
         Rows({key: combination.codes(rows, grow=True), LABEL: rows[LABEL]}) for rows in windows()
     )

@@ -45,8 +45,8 @@ def infer_schema(source: Source, settings: Settings) -> Schema:
             column = with_time_format(column, sample[name], settings.time_format)
         columns.append(column)
     columns = _sharing(columns, settings.shared, source)
-    positive = () if settings.positive is None else (settings.positive,)
-    return Schema(tuple(columns), time or _sole_event_time(columns, sample), positive)
+    schema = Schema(tuple(columns), time or _sole_event_time(columns, sample))
+    return schema.with_positive(settings.positive)
 
 
 def _declared_kinds(source: Source, settings: Settings) -> dict[str, Kind]:
@@ -54,6 +54,7 @@ def _declared_kinds(source: Source, settings: Settings) -> dict[str, Kind]:
         "label": [settings.label] if settings.label else [],
         "weight": [settings.weight] if settings.weight else [],
         "impressions": [settings.impressions] if settings.impressions else [],
+        "position": [settings.position] if settings.position else [],
         "category": settings.categorical,
         "number": settings.numeric,
         "list": settings.lists,

@@ -1,6 +1,6 @@
 """Blocks of raw cells to parsed rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -18,6 +18,8 @@ from ctrkit.io.source import Block, Source
 
 Coders = dict[str, Vocabulary | Hashing]
 Parsed = TypeVar("Parsed")
+Select = Callable[[Block, Rows], Rows]
+_TARGETS = ("label", "weight", "impressions")
 _Reader = tuple[str, Callable[[pa.Array], dict[Key, Values]]]
 # For each part of a timestamp: its length in seconds, how many there are, and the one at time 0.
 CALENDAR = {"hour": (3600, 24, 0), "weekday": (86400, 7, 3)}
@@ -27,14 +29,19 @@ LARGEST = float(np.finfo(np.float32).max)
 
 def new_coders(schema: Schema, hash_buckets: int | None) -> Coders:
     return {
-        column.vocabulary: Hashing(hash_buckets) if hash_buckets else Vocabulary()
-        for column in schema.features
-        if column.kind in CODED
+        column.vocabulary: Hashing(hash_buckets)
+        if hash_buckets and column.is_feature
+        else Vocabulary()
+        for column in schema.inputs
+        if column.kind in (*CODED, "position")
     }
 
 
 class Parser:
-    """With `learn`, new values join the vocabularies and the rows' times are kept."""
+    """With `learn`, new values join the vocabularies and the rows' times are kept.
+
+    Labelled rows are read at the slots where they were shown, and others at the fixed one.
+    """
 
     def __init__(
         self, schema: Schema, coders: Coders, *, labelled: bool, learn: bool = False
@@ -42,52 +49,62 @@ class Parser:
         self.labels = LabelReader(schema.label_values)
         self._coders, self._learn = coders, learn
         self._first_time: float | None = None
-        self._readers: list[_Reader] = [
-            (column.name, partial(self._feature, column)) for column in schema.features
-        ]
-        targets = {c.kind: c for c in schema.columns if labelled and not c.is_feature}
-        targets.pop("ignored", None)
-        self._targets = targets
-        for column in schema.columns if learn else ():
-            if column.name == schema.time:
-                self._readers.append((column.name, partial(self._order, column)))
+        read = schema.inputs if labelled else schema.features
+        self._readers: list[_Reader] = [(c.name, partial(self._feature, c)) for c in read]
+        self._held = {(c.name, ""): held_code(c, coders) for c in schema.inputs if c not in read}
+        self._targets = {c.kind: c for c in schema.columns if labelled and c.kind in _TARGETS}
+        if learn and schema.time:
+            self._readers.append((schema.time, partial(self._order, schema.column(schema.time))))
+
+    @property
+    def feature_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for name, _ in self._readers))
 
     @property
     def columns(self) -> list[str]:
-        targets = [column.name for column in self._targets.values()]
-        return list(dict.fromkeys([*(name for name, _ in self._readers), *targets]))
+        return [*self.feature_columns, *(column.name for column in self._targets.values())]
 
     def __call__(self, block: Block) -> Rows:
         parsed: dict[Key, Values] = {}
         for name, read in self._readers:
-            parsed |= _read(block, name, read)
-        return Rows(parsed)
+            parsed |= read_column(block, name, read)
+        return Rows(parsed | self.held(len(block.batch)))
+
+    def held(self, rows: int) -> dict[Key, Values]:
+        """The codes of a position that is not read."""
+        return {key: code.repeat(rows) for key, code in self._held.items()}
 
     def read(self, source: Source) -> Iterator[Rows]:
         """The labelled rows that count: those of weight 0 do not even reach a vocabulary."""
         return (rows for _, rows in self.read_blocks(source))
 
-    def read_blocks(self, source: Source) -> Iterator[tuple[Block, Rows]]:
-        for block in map(Block.without_blank_rows, source.blocks(self.columns)):
-            targets = self._read_targets(block)
-            if WEIGHT in targets:
+    def read_blocks(
+        self, source: Source, select: Select | None = None, also: Sequence[str] = ()
+    ) -> Iterator[tuple[Block, Rows]]:
+        """`select` may change the targets. The blocks hold the columns in `also` too."""
+        for block in source.blocks(list(dict.fromkeys([*self.columns, *also]))):
+            block = block.without_blank_rows()
+            targets = Rows(self._read_targets(block))
+            targets = select(block, targets) if select else targets
+            if WEIGHT in targets.columns:
                 counted = targets[WEIGHT] > 0
-                targets = {key: values[counted] for key, values in targets.items()}
-                block = block.filter(counted)
-            if len(block.batch):
-                yield block, Rows(self(block).columns | targets)
+                block, targets = block.filter(counted), targets.take(np.flatnonzero(counted))
+            if len(targets):
+                yield block, Rows(self(block).columns | targets.columns)
 
     def _read_targets(self, block: Block) -> dict[Key, Values]:
         label = self._targets["label"]
         amounts = {
-            kind: _read(block, column.name, partial(_amounts, column))
+            kind: read_column(block, column.name, partial(_amounts, column))
             for kind, column in self._targets.items()
             if kind != "label"
         }
         if "impressions" in amounts:
-            labels = _read(block, label.name, partial(_click_shares, label, amounts["impressions"]))
+            labels = read_column(
+                block, label.name, partial(_click_shares, label, amounts["impressions"])
+            )
         else:
-            labels = _read(block, label.name, self.labels)
+            labels = read_column(block, label.name, self.labels)
         if not amounts:
             return {LABEL: labels}
         weights = np.prod(list(amounts.values()), axis=0).clip(max=LARGEST)
@@ -137,13 +154,17 @@ class Parser:
         return {TIME: since.astype(np.float32)}
 
 
+def held_code(position: Column, coders: Coders) -> np.ndarray:
+    return coders[position.name].encode(pa.array([position.held_at]), grow=False)
+
+
 def read_seconds(column: Column, raw: pa.Array) -> np.ndarray:
     seconds = cells.as_seconds(raw, column.time_format)
     cells.refuse_any((seconds > 0) & (seconds < _YEAR), raw, "is too small to be a time")
     return seconds
 
 
-def _read(block: Block, name: str, read: Callable[[pa.Array], Parsed]) -> Parsed:
+def read_column(block: Block, name: str, read: Callable[[pa.Array], Parsed]) -> Parsed:
     try:
         return read(block.batch[name])
     except cells.CellError as error:

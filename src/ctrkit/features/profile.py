@@ -30,6 +30,10 @@ class Profile:
     def click_rate(self) -> float:
         return self.click_weight / self.weight
 
+    @property
+    def click_odds(self) -> float:
+        return self.click_weight / (self.weight - self.click_weight or 1e-300)
+
     def add(self, rows: Rows) -> None:
         labels = rows[LABEL]
         weights = rows.weights.astype(np.float64)

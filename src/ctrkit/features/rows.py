@@ -31,9 +31,42 @@ class Rows:
     def slice(self, start: int, stop: int) -> "Rows":
         return Rows({key: values[start:stop] for key, values in self.columns.items()})
 
+    def take(self, places: np.ndarray) -> "Rows":
+        return Rows({key: values.take(places) for key, values in self.columns.items()})
+
+    def reweighted(self, factor: Any) -> "Rows":
+        """With each non-click counting `factor` times as much."""
+        if np.all(factor == 1):
+            return self
+        scale = self[LABEL] + (1 - self[LABEL]) * np.float32(factor)
+        return Rows(self.columns | {LABEL: self[LABEL] / scale, WEIGHT: self.weights * scale})
+
+    def cells(self) -> np.ndarray:
+        """How many each row has, counting a list's length and its items."""
+        cells = np.full(len(self), len(self.columns))
+        for values in self.columns.values():
+            if not isinstance(values, np.ndarray):
+                cells += np.diff(values.offsets.to_numpy())
+        return cells
+
     @property
     def weights(self) -> np.ndarray:
         return self[WEIGHT] if WEIGHT in self.columns else np.ones(len(self), np.float32)
+
+    def state(self) -> list[Any]:
+        return [
+            [key, values if isinstance(values, np.ndarray) else list_parts(values)]
+            for key, values in self.columns.items()
+        ]
+
+    @staticmethod
+    def from_state(state: list[Any]) -> "Rows":
+        return Rows(
+            {
+                tuple(key): values if isinstance(values, np.ndarray) else list_array(*values)
+                for key, values in state
+            }
+        )
 
     @staticmethod
     def concatenate(pieces: Sequence["Rows"]) -> "Rows":

@@ -1,12 +1,12 @@
 """How each column of the data is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from ctrkit.io.part import Expected
 
 Feature = Literal["category", "id", "number", "list", "weighted list", "vector", "timestamp"]
-Kind = Feature | Literal["label", "weight", "impressions", "ignored"]
+Kind = Feature | Literal["label", "weight", "impressions", "position", "ignored"]
 CODED = ("category", "id", "list", "weighted list")
 DECLARED = "declared"
 
@@ -22,6 +22,7 @@ class Column:
     time_format: str | None = None
     length: int = 0  # of a vector
     shares: str | None = None  # the column whose vocabulary and table rows it uses
+    held_at: str = ""  # the slot at which a position is scored
 
     @property
     def is_feature(self) -> bool:
@@ -45,14 +46,30 @@ class Schema:
     def features(self) -> list[Column]:
         return [column for column in self.columns if column.is_feature]
 
+    @property
+    def inputs(self) -> list[Column]:
+        """What the network learns from: the features, and any position."""
+        return [c for c in self.columns if c.is_feature or c.kind == "position"]
+
+    def column(self, name: str | None) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+    def changed(self, name: str, **changes: Any) -> "Schema":
+        columns = (replace(c, **changes) if c.name == name else c for c in self.columns)
+        return replace(self, columns=tuple(columns))
+
+    def with_positive(self, positive: Any) -> "Schema":
+        return self if positive is None else replace(self, label_values=(str(positive),))
+
     def named(self, kind: Kind) -> str | None:
         return next((column.name for column in self.columns if column.kind == kind), None)
 
     def expected(self) -> Expected:
         """What a file to score may look like: as in training, or without label and weight."""
+        unknown = ("label", "weight", "impressions", "position")
         layouts = {
             tuple(column.name for column in self.columns if column.kind not in absent): None
-            for absent in ((), ("label",), ("label", "weight", "impressions"))
+            for absent in ((), unknown[:1], unknown[:3], unknown)
         }
         return Expected([column.name for column in self.features], list(layouts))
 

@@ -1,5 +1,6 @@
 """Category values to dense integer codes, by exact lookup or by hashing."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,15 @@ class Vocabulary:
             self._size = size
         return codes
 
+    def checksum(self) -> int:
+        return zlib.crc32(self.state()["text"])
+
+    def hashes(self, codes: np.ndarray) -> np.ndarray:
+        """For each code, 32 bits that depend on its value alone."""
+        hashes = np.zeros(len(codes), np.uint32)
+        _hash_stored(codes, self._offsets, self._bytes, hashes)
+        return hashes
+
     def _reserve(self, values: int, size_in_bytes: int) -> None:
         self._offsets = with_room(self._offsets, values + 1)
         self._bytes = with_room(self._bytes, size_in_bytes)
@@ -86,6 +96,12 @@ class Hashing:
         start, end, hashes = _spans(text)[1].T
         codes = np.where(start == end, MISSING_CODE, FIRST_CODE + hashes % self.buckets)
         return codes.astype(np.int32)
+
+    def checksum(self) -> int:
+        return self.buckets
+
+    def hashes(self, codes: np.ndarray) -> np.ndarray:
+        return codes
 
 
 def with_room(array: np.ndarray, size: int) -> np.ndarray:
@@ -214,6 +230,15 @@ def _look_up(
             offsets[size], slots[slot] = first + length, hashed << 32 | size
         codes[cell] = code
     return size
+
+
+@kernel
+def _hash_stored(codes: Any, offsets: Any, stored: Any, hashes: Any) -> None:
+    for at, code in enumerate(codes):
+        if code >= FIRST_CODE:
+            hashes[at] = _murmur3(
+                stored, offsets[code - FIRST_CODE], offsets[code - FIRST_CODE + 1]
+            )
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import Any
 
 from ctrkit.training.predictor import Predictor
 
@@ -31,3 +32,12 @@ class Average:
         for mean, live in zip(self.predictor.tensors(), self._live.tensors(), strict=True):
             if mean.is_floating_point():
                 mean.lerp_(live, share)
+
+    def state(self) -> dict[str, Any]:
+        mean = None if self.predictor is self._live else self.predictor.state()
+        return {"mean": mean, "pending": self._pending, "seen": self._seen}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._pending, self._seen = state["pending"], state["seen"]
+        if state["mean"]:
+            self.predictor.restore(state["mean"])

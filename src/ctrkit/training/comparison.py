@@ -11,7 +11,7 @@ from ctrkit.errors import SettingsError
 from ctrkit.models.registry import declared_options
 from ctrkit.settings import Settings
 from ctrkit.training.evaluation import score
-from ctrkit.training.job import Job, predictors, with_options
+from ctrkit.training.job import Job, with_options
 
 USUAL_MODELS = ("lr", "fm", "dnn", "deepfm", "dcnv2")
 
@@ -37,9 +37,9 @@ def compare(job: Job, each: Sequence[Settings]) -> list[dict[str, Any]]:
         encoder, _ = job.encoders(plan)
         job.announce(plan)
         started = time.perf_counter()
-        members = predictors(job.train_members(plan))
+        members = job.train_members(plan).predictors
         seconds = time.perf_counter() - started
-        scored = score(members, encoder, valid.windows(), job.threads)
+        scored = score(members, encoder, valid.unsampled(), job.threads)
         results.append(
             {"model": plan.model, **measure(*scored), "auc_interval": auc_interval(*scored)}
             | {"seconds": seconds, "weights": sum(t.numel() for m in members for t in m.tensors())}

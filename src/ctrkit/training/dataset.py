@@ -12,11 +12,13 @@ from ctrkit.analysis.suspicions import differences, perfect_predictors
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.features.cache import Cut, RowCache, scratch_file
 from ctrkit.features.infer import infer_schema
+from ctrkit.features.intake import Intake, Tally
 from ctrkit.features.parser import Coders, Parser, new_coders
 from ctrkit.features.profile import Profile, profile_of
-from ctrkit.features.rows import LOT, TIME, Key, Rows
+from ctrkit.features.rows import LABEL, LOT, TIME, Key, Rows
 from ctrkit.features.schema import Schema
 from ctrkit.features.screening import screen
+from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
 from ctrkit.io.source import Source
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Settings
@@ -34,6 +36,11 @@ class Subset:
     cache: RowCache
     rows: int
     where: Cut | None = None
+    kept_negatives: float = 1.0
+
+    def unsampled(self) -> Iterator[Rows]:
+        """Weighted to stand for all impressions."""
+        return (rows.reweighted(1 / self.kept_negatives) for rows in self.windows())
 
     def windows(
         self, rng: np.random.Generator | None = None, least_rows: int = 1
@@ -50,6 +57,7 @@ class Dataset:
     train: Subset
     train_profile: Profile
     valid: Subset | None
+    tally: Tally
     warnings: list[str]
 
     @property
@@ -64,11 +72,23 @@ def prepare(
     dataset = _split(source, valid, settings, cleanup, reporter)
     warnings = list(perfect_predictors(dataset.schema, _sample(dataset.everything)))
     if dataset.valid:
-        profiles = dataset.train_profile, profile_of(dataset.valid.windows())
+        alike = (rows.reweighted(settings.kept_negatives) for rows in dataset.valid.unsampled())
+        profiles = dataset.train_profile, profile_of(alike)
         warnings += differences(dataset.schema, *profiles)
     for warning in warnings:
         reporter.say(f"Warning: {warning}.")
     return replace(dataset, warnings=warnings)
+
+
+def cache_rows(
+    blocks: Iterator[Rows], settings: Settings, rng: np.random.Generator, cleanup: ExitStack
+) -> Subset:
+    cache = RowCache(cleanup.enter_context(scratch_file(settings.cache_dir)), rng)
+    for rows in blocks:
+        cache.append(rows)
+    cache.flush()
+    pa.default_memory_pool().release_unused()  # the table is about to need it
+    return Subset(cache, cache.rows, kept_negatives=settings.kept_negatives)
 
 
 def _sample(rows: Subset) -> Rows:
@@ -81,12 +101,7 @@ def _split(
     shuffling, splitting = np.random.default_rng([settings.seed, 0]).spawn(2)
 
     def cached(blocks: Iterator[Rows]) -> Subset:
-        cache = RowCache(cleanup.enter_context(scratch_file(settings.cache_dir)), shuffling)
-        for rows in blocks:
-            cache.append(rows)
-        cache.flush()
-        pa.default_memory_pool().release_unused()  # the table is about to need it
-        return Subset(cache, cache.rows)
+        return cache_rows(blocks, settings, shuffling, cleanup)
 
     schema = infer_schema(source, settings)
     if not schema.named("label"):
@@ -94,24 +109,37 @@ def _split(
     valid_source = None if valid is None else Source(valid, schema.expected(), settings.encoding)
     coders = new_coders(schema, settings.hash_buckets)
     parser = Parser(schema, coders, labelled=True, learn=True)
-    blocks = reporter.reading(read_ahead(parser.read(source)))
+    intake = Intake(source, schema, settings)
+    blocks = reporter.reading(read_ahead(intake.read(parser, coders)))
     everything = cached(blocks if valid_source else _with_lots(blocks, splitting))
+    reporter.left_out(intake.tally)
     profile = profile_of(everything.windows())
     _require_both_classes(profile, source)
     schema = screen(replace(schema, label_values=tuple(parser.labels.values)), profile)
+    if position := schema.named("position"):
+        slot = _busiest_slot(position, coders, everything)
+        schema = schema.changed(position, held_at=slot, reason=f"scored as {slot!r}")
     reporter.columns(schema.columns)
     if not schema.features:
         raise DataError(f"{source.name} has no column to learn from besides the label")
-    whole = Dataset(schema, coders, everything, profile, everything, profile, None, [])
+    whole = Dataset(
+        schema, coders, everything, profile, everything, profile, None, intake.tally, []
+    )
     if valid_source:
         validation = cached(Parser(schema, coders, labelled=True).read(valid_source))
         if not validation.rows:
             raise DataError(f"{valid_source.name} has no rows to validate on")
-        return replace(whole, valid=validation)
-    if not settings.early_stopping or everything.rows < _LEAST_ROWS_TO_SPLIT:
+        rate = settings.valid_negative_rate or _likelier_rate(
+            validation, profile, settings, reporter
+        )
+        return replace(whole, valid=replace(validation, kept_negatives=rate))
+    if (
+        not (settings.early_stopping or settings.calibrate)
+        or everything.rows < _LEAST_ROWS_TO_SPLIT
+    ):
         return whole
     cut = _held_out_cut(everything, TIME if schema.time else LOT)
-    train = Subset(everything.cache, 0, cut._replace(later=False))
+    train = replace(everything, where=cut._replace(later=False))
     train_profile = profile_of(train.windows())
     if not train_profile.classes.all() or train_profile.rows == profile.rows:
         return whole
@@ -120,6 +148,28 @@ def _split(
     reporter.say(f"Holding out {held_out.rows:,} rows for validation: {how}.")
     train = replace(train, rows=train_profile.rows)
     return replace(whole, train=train, train_profile=train_profile, valid=held_out)
+
+
+def _busiest_slot(position: str, coders: Coders, rows: Subset) -> str:
+    """The one with the most clicks, which is where the model knows the most."""
+    slots, window = coders[position], next(rows.windows())
+    assert isinstance(slots, Vocabulary)
+    clicks = np.bincount(window[position, ""], window[LABEL] * window.weights, len(slots))
+    if not len(slots.values()):
+        raise DataError(f"position: column {position!r} is empty")
+    return str(slots.values()[int(clicks[FIRST_CODE:].argmax())])
+
+
+def _likelier_rate(valid: Subset, train: Profile, settings: Settings, reporter: Reporter) -> float:
+    """Validation rows were sampled like the training rows or not at all. Their clicks tell."""
+    if settings.negative_rate == 1:
+        return 1.0
+    own = profile_of(valid.windows())
+    true_odds = train.click_odds * settings.kept_negatives
+    is_sampled = own.click_odds * settings.negative_rate**0.5 > true_odds
+    rate = settings.negative_rate if is_sampled else 1.0
+    reporter.say(f"By its click rate, the validation data has a --valid-negative-rate of {rate:g}.")
+    return rate
 
 
 def _with_lots(blocks: Iterator[Rows], rng: np.random.Generator) -> Iterator[Rows]:
@@ -139,7 +189,7 @@ def _held_out_cut(rows: Subset, key: Key) -> Cut:
 
 def _require_both_classes(profile: Profile, source: Source) -> None:
     if not profile.rows:
-        raise DataError(f"{source.name} has no rows that count: every weight is zero")
+        raise DataError(f"{source.name} has no rows that count: each has weight 0 or is left out")
     if not profile.classes.all():
         which = "every" if profile.classes[1] else "no"
         raise DataError(

@@ -1,17 +1,21 @@
 """A whole training job, from raw data to fitted parts."""
 
+import json
 import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import cache, partial
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ctrkit.errors import DataError, DivergedError, SettingsError
+from ctrkit.analysis.calibration import Calibrator
+from ctrkit.analysis.metrics import Metrics, population
+from ctrkit.errors import DataError
 from ctrkit.features.cache import scratch_file
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fitting import Recipe, fit_encoder, limited_to
@@ -19,28 +23,38 @@ from ctrkit.features.infer import open_training_data
 from ctrkit.models.registry import checked_options
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan, Settings
+from ctrkit.training.best import BestWeights
+from ctrkit.training.checkpoint import Checkpoint
 from ctrkit.training.cpu_learner import CpuLearner
 from ctrkit.training.dataset import Dataset, Subset, prepare
 from ctrkit.training.device_learner import CudaLearner
-from ctrkit.training.devices import choose_device
-from ctrkit.training.evaluation import evaluate, weigh
+from ctrkit.training.evaluation import blend, collect
+from ctrkit.training.fitted import Fitted, Learned
 from ctrkit.training.learner import Learner
 from ctrkit.training.loop import Loop, Run, Watch
-from ctrkit.training.predictor import Predictor, table_bytes
+from ctrkit.training.predictor import Predictor, mean_logits
 from ctrkit.training.presets import make_plan, search_combinations
-from ctrkit.training.runtime import seeded, using_threads
+from ctrkit.training.runtime import training, using_hardware
 
 # The share of the first rate at which a trained model takes in the held-out rows.
 _CONTINUING_RATE = 0.25
 
 
-@dataclass(frozen=True)
-class Fitted:
-    plan: Plan
-    encoder: Encoder
-    members: list[Predictor]
-    optimizer_states: list[dict[str, Any]]
-    summary: dict[str, Any]
+class Member(NamedTuple):
+    number: int
+    loop: Loop
+    run: Run
+
+
+class Ensemble(NamedTuple):
+    """Trained on the training rows alone."""
+
+    members: list[Member]
+    metrics: Metrics | None
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        return [member.loop.learner.averaged for member in self.members]
 
 
 class Job:
@@ -54,11 +68,19 @@ class Job:
         reporter: Reporter,
         started: float,
     ) -> None:
-        self.device = device
+        self.device, self.checkpoint = device, Checkpoint()
         self.dataset, self.threads, self.reporter = dataset, threads, reporter
         self._started = started
         self._search = cache(partial(search_combinations, dataset, threads))
         self._encoders: dict[Recipe, tuple[Encoder, Encoder]] = {}
+
+    def identity(self, plan: Plan) -> dict[str, Any]:
+        """All that decides the model, as plain values."""
+        data = self.dataset
+        checksums = [rows.cache.checksum for rows in (data.everything, data.valid) if rows]
+        checksums += [coder.checksum() for coder in data.coders.values()]
+        settings = replace(plan, device=None, threads=None, cache_dir=None).flat()
+        return {"data": checksums, "settings": json.loads(json.dumps(settings))}
 
     def plan(self, settings: Settings) -> Plan:
         return make_plan(settings, self.dataset, self.device, self._search)
@@ -96,53 +118,55 @@ class Job:
 
     def new_loop(self, plan: Plan, encoder: Encoder, rng: np.random.Generator) -> Loop:
         profile = self.dataset.train_profile
-        offset = math.log(profile.click_weight / (profile.weight - profile.click_weight))
+        offset = math.log(profile.click_odds * plan.kept_negatives)
         learner = new_learner(Predictor.new(encoder, plan, offset), plan, profile.rows, self.device)
         mean_weight = profile.weight / profile.rows
         return Loop(learner, encoder, plan, self.threads, mean_weight, rng, self.reporter)
 
-    def train_members(self, plan: Plan, watch: Watch | None = None) -> list[tuple[Loop, Run]]:
-        """Train on the training rows alone."""
+    def train_members(self, plan: Plan, watch: Watch | None = None) -> Ensemble:
         data, (encoder, _) = self.dataset, self.encoders(plan)
-        members: list[tuple[Loop, Run]] = []
-        with self._training(plan), scratch_file(plan.cache_dir) as scratch:
-            checkpoint = scratch if plan.early_stopping else None
-            for rng in np.random.default_rng([plan.seed, 1]).spawn(plan.members):
+        members: list[Member] = []
+        with training(encoder, plan, self.device), scratch_file(plan.cache_dir) as scratch:
+            for number, rng in enumerate(np.random.default_rng([plan.seed, 1]).spawn(plan.members)):
                 own = _next_member(plan, members)
-                loop = self.new_loop(own, encoder, rng)
-                run = loop.run(data.train, plan.epochs, data.valid, checkpoint, watch)
-                members.append((loop, run))
+                loop, run = self.new_loop(own, encoder, rng), Run(plan.epochs)
+                best = BestWeights(loop.learner.averaged, scratch) if plan.early_stopping else None
+                with self.checkpoint.following(f"member {number}", loop.learner, run, best):
+                    loop.run(run, data.train, data.valid, best, watch or self.checkpoint.watch)
+                members.append(Member(number, loop, run))
                 if plan.members > 1 and run.best:
                     what = f"member {len(members)}, penalty {own.penalty:.2g}"
                     self.reporter.validated(f"{what}, epoch {run.best_epoch:.2f}", run.best)
                 watch = watch and _without_metrics(watch)
-            if data.valid and plan.early_stopping and plan.members > 1:
-                weigh(predictors(members), encoder, data.valid.windows(), self.threads)
-        return [member for member in members if member[0].learner.averaged.share]
+            shares, metrics = self.checkpoint.remember("blend", partial(self._blend, plan, members))
+        for member, share in zip(members, shares, strict=True):
+            member.loop.learner.averaged.share = share
+        return Ensemble(list(compress(members, shares)), metrics)
 
-    def fit(self, plan: Plan, members: list[tuple[Loop, Run]] | None = None) -> Fitted:
-        """Train, unless `members` already are, then validate and take in the held-out rows."""
-        data, (encoder, whole) = self.dataset, self.encoders(plan)
-        prepared = time.perf_counter()
-        if members is None:
+    def fit(self, plan: Plan, ensemble: Ensemble | None = None) -> Fitted:
+        """Train, unless that is done, and then take in the held-out rows or calibrate on them."""
+        data, (first, encoder) = self.dataset, self.encoders(plan)
+        prepared, calibrator = time.perf_counter(), None
+        calibrating_rows = self.validation_rows() if plan.calibrate else None
+        if ensemble is None:
             self.announce(plan)
-            members = self.train_members(plan)
-        runs = [run for _, run in members]
-        metrics = runs[0].best
-        if data.valid and len(members) > 1:
-            metrics = evaluate(predictors(members), encoder, data.valid.windows(), self.threads)
-        if data.held_out:
+            ensemble = self.train_members(plan)
+        members, runs = ensemble.members, [member.run for member in ensemble.members]
+        if calibrating_rows:
+            encoder, scorer = first, partial(mean_logits, ensemble.predictors)
+            logits = collect(scorer, encoder, calibrating_rows.unsampled(), self.threads)
+            calibrator = Calibrator.fit(*logits)
+        elif data.held_out:
             self.reporter.say("Learning from the held-out rows too.")
-            with self._training(plan):
-                members = [self._take_in_held_out(*members.pop(0), whole) for _ in runs]
-        learners = [loop.learner for loop, _ in members]
-        if not all(t.sum().isfinite() for learner in learners for t in learner.averaged.tensors()):
-            raise DivergedError
-        whole, ended = whole.compact(), time.perf_counter()
+            with training(encoder, plan, self.device):
+                members = [self._take_in_held_out(members.pop(0), encoder) for _ in runs]
+        fitted = Fitted.of(plan, encoder, [member.loop for member in members])
+        ended = time.perf_counter()
         summary = {
-            **(metrics or {}),
+            **(ensemble.metrics or {}),
+            "population": population(data.valid.kept_negatives if data.valid else 1),
             "device": str(self.device),
-            "training_rows": data.everything.rows,
+            "training_rows": (data.train if plan.calibrate else data.everything).rows,
             "epochs": sum(run.best_epoch for run in runs) / len(runs),
             "rows_per_second": sum(run.rows for run in runs) / sum(run.seconds for run in runs),
             "seconds": {
@@ -152,36 +176,34 @@ class Job:
             },
             "warnings": data.warnings,
             "history": runs[0].history,
+            "updates": [],
         }
-        states = [learner.optimizer_state() for learner in learners]
-        on_cpu = [Predictor.from_state(m.state(), whole, plan) for m in predictors(members)]
-        return Fitted(plan, whole, on_cpu, states, summary)
+        learned = Learned().adding(data.tally)
+        return replace(fitted, summary=summary, calibrator=calibrator, learned=learned)
 
-    @contextmanager
-    def _training(self, plan: Plan) -> Iterator[None]:
-        try:
-            with seeded(plan.seed, self.device):
-                yield
-        except torch.OutOfMemoryError:
-            encoder, _ = self.encoders(plan)
-            raise SettingsError(
-                f"{self.device} is out of memory. The table has {encoder.table_rows:,} rows and "
-                f"takes {table_bytes(encoder, plan) / 1e9:.3g} GB in training. Raise --min-count; "
-                "set --hash-buckets; lower --embedding-dim, --members or --batch-size; "
-                "or use --device cpu"
-            ) from None
+    def _blend(self, plan: Plan, members: list[Member]) -> tuple[list[float], Metrics | None]:
+        """Each member's share, and the metrics of them all."""
+        if not (self.dataset.valid and len(members) > 1):
+            return [1.0] * len(members), members[0].run.best
+        predictors, rows = Ensemble(members, None).predictors, self.dataset.valid.unsampled()
+        return blend(predictors, members[0].loop.encoder, rows, self.threads, plan.early_stopping)
 
-    def _take_in_held_out(self, loop: Loop, run: Run, encoder: Encoder) -> tuple[Loop, Run]:
-        plan, rng, data = loop.plan, loop.rng, self.dataset
+    def _take_in_held_out(self, member: Member, encoder: Encoder) -> Member:
+        (number, loop, run), data = member, self.dataset
+        self.checkpoint.forget_learner(f"member {number}")
         if data.held_out and run.best_epoch <= 1:
             loop.learner.resume_from_average()
-            plan = replace(plan, epochs=1, learning_rate=_CONTINUING_RATE * plan.learning_rate)
-            loop = replace(loop, encoder=encoder, plan=plan)
-            return loop, loop.run(data.held_out, 1)
-        # Several passes over the held-out rows alone would overfit them, so start again.
-        share, loop = loop.learner.averaged.share, self.new_loop(plan, encoder, rng)
-        loop.learner.averaged.share = share
-        return loop, loop.run(data.everything, run.best_epoch)
+            rate = _CONTINUING_RATE * loop.plan.learning_rate
+            plan = replace(loop.plan, epochs=1, learning_rate=rate)
+            loop, run, rows = replace(loop, encoder=encoder, plan=plan), Run(1), data.held_out
+        else:
+            # Several passes over the held-out rows alone would overfit them, so start again.
+            share, loop = loop.learner.averaged.share, self.new_loop(loop.plan, encoder, loop.rng)
+            loop.learner.averaged.share = share
+            run, rows = Run(run.best_epoch), data.everything
+        with self.checkpoint.following(f"final member {number}", loop.learner, run):
+            loop.run(run, rows, watch=self.checkpoint.watch)
+        return Member(number, loop, run)
 
 
 def new_learner(predictor: Predictor, plan: Plan, rows: int, device: torch.device) -> Learner:
@@ -190,17 +212,13 @@ def new_learner(predictor: Predictor, plan: Plan, rows: int, device: torch.devic
     return CpuLearner(predictor, plan, rows)
 
 
-def predictors(members: list[tuple[Loop, Run]]) -> list[Predictor]:
-    return [loop.learner.averaged for loop, _ in members]
-
-
-def _next_member(plan: Plan, members: list[tuple[Loop, Run]]) -> Plan:
+def _next_member(plan: Plan, members: list[Member]) -> Plan:
     """Regularise more while that helps, or else less while that does; then stay with the best."""
-    if not (members and members[0][1].best and plan.early_stopping):
+    if not (members and members[0].run.best and plan.early_stopping):
         return plan
-    best = min(members, key=lambda member: member[1].badness(plan.stop_on))[0].plan
+    best = min(members, key=lambda member: member.run.badness(plan.stop_on)).loop.plan
     for step in (plan.penalty_step, 1 / plan.penalty_step):
-        if not any(math.isclose(loop.plan.penalty, step * best.penalty) for loop, _ in members):
+        if not any(math.isclose(m.loop.plan.penalty, step * best.penalty) for m in members):
             prior = max(step, 1) * best.unknown_prior
             return replace(best, penalty=step * best.penalty, unknown_prior=prior)
     return best
@@ -218,10 +236,6 @@ def with_options(settings: Settings) -> Settings:
 @contextmanager
 def open_job(data: Any, valid: Any, settings: Settings, reporter: Reporter) -> Iterator[Job]:
     started = time.perf_counter()
-    device = choose_device(settings.device)
-    with ExitStack() as cleanup:
-        threads = cleanup.enter_context(using_threads(settings.threads))
-        if device.type == "cuda":
-            cleanup.enter_context(torch.cuda.device(device))
+    with using_hardware(settings) as (device, threads), ExitStack() as cleanup:
         dataset = prepare(open_training_data(data, settings), valid, settings, cleanup, reporter)
         yield Job(dataset, device, threads, reporter, started)

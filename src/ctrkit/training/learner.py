@@ -1,7 +1,8 @@
 """The state that gradient steps build up, on any device."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ class Learner(ABC):
     def __init__(self, predictor: Predictor, plan: Plan, epoch_rows: int) -> None:
         self.predictor, self._plan = predictor, plan
         self._average = Average(predictor, plan.averaging * epoch_rows)
+        # Among sampled rows the odds of a click are higher, by this much and for every row alike.
+        self._offset = predictor.offset - math.log(plan.kept_negatives)
         self._ftrl = None
         if plan.first_order_optimizer == "ftrl":
             self._ftrl = Ftrl(plan.ftrl_alpha, plan.l1, float(plan.batch_size))
@@ -61,18 +64,33 @@ class Learner(ABC):
             live.copy_(mean)
 
     def optimizer_state(self) -> dict[str, np.ndarray]:
-        state = {
+        return {name: value.numpy(force=True) for name, value in self._optimizer_tensors().items()}
+
+    def restore_optimizer(self, state: Mapping[str, np.ndarray]) -> None:
+        for name, tensor in self._optimizer_tensors().items():
+            tensor.copy_(torch.from_numpy(state[name]))
+
+    def state(self) -> dict[str, Any]:
+        state = {"live": self.predictor.state(), "optimizer": self.optimizer_state()}
+        return state | {"average": self._average.state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.predictor.restore(state["live"])
+        self.restore_optimizer(state["optimizer"])
+        self._average.restore(state["average"])
+
+    def _optimizer_tensors(self) -> dict[str, Tensor]:
+        return {
             "steps": self._steps,
-            "table_moments": self._sparse.moments,
-            "table_last_steps": self._sparse.last_steps,
+            "table_moments": torch.as_tensor(self._sparse.moments),
+            "table_last_steps": torch.as_tensor(self._sparse.last_steps),
             "network_moments": self._dense_moments,
         }
-        return {name: torch.as_tensor(value).numpy(force=True) for name, value in state.items()}
 
     def _backward(self, batch: Embedded, labels: Tensor, weights: Tensor) -> Tensor:
         is_bf16 = self._plan.precision == "bf16"
         with torch.autocast(labels.device.type, torch.bfloat16, enabled=is_bf16):
-            loss = self.predictor.network.loss(batch, self.predictor.offset, labels, weights)
+            loss = self.predictor.network.loss(batch, self._offset, labels, weights)
         loss.backward()
         return loss.detach()
 

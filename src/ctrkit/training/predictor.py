@@ -1,7 +1,7 @@
 """The parts that turn parsed rows into probabilities."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from ctrkit.settings import Plan
 class Predictor:
     table: Table | DeviceTable
     network: Network
-    offset: float  # the logit of the training click rate, so that a new network starts calibrated
+    offset: float  # the logit of the true click rate, so that a new network starts calibrated
     share: float = 1.0  # its weight among the members
 
     @classmethod
@@ -36,7 +36,7 @@ class Predictor:
 
     def to(self, device: torch.device) -> "Predictor":
         assert isinstance(self.table, Table)
-        return Predictor(DeviceTable(self.table, device), self.network.to(device), self.offset)
+        return replace(self, table=DeviceTable(self.table, device), network=self.network.to(device))
 
     def logits(self, bags: Bags) -> torch.Tensor:
         self.network.eval()
@@ -53,6 +53,13 @@ class Predictor:
         named = dict(zip(self.network.state_dict(), network, strict=True))
         return {"table": table, "network": named, "offset": self.offset, "share": self.share}
 
+    def restore(self, state: dict[str, Any]) -> None:
+        """In place, since an optimizer may hold the tensors."""
+        saved = [state["table"], *state["network"].values()]
+        for tensor, array in zip(self.tensors(), saved, strict=True):
+            tensor.copy_(torch.from_numpy(array))
+        self.share = state["share"]
+
     @classmethod
     def from_state(cls, state: dict[str, Any], encoder: Encoder, plan: Plan) -> "Predictor":
         with torch.random.fork_rng(devices=[]):
@@ -65,10 +72,9 @@ class Predictor:
         return cls(table, network, state["offset"], state["share"])
 
 
-def probabilities(members: Sequence[Predictor], bags: Bags) -> np.ndarray:
-    """Of the members' weighted mean logit."""
+def mean_logits(members: Sequence[Predictor], bags: Bags) -> np.ndarray:
     total = torch.stack([member.share * member.logits(bags) for member in members]).sum(0)
-    return (total / sum(member.share for member in members)).sigmoid_().numpy()
+    return (total / sum(member.share for member in members)).numpy()
 
 
 def table_bytes(encoder: Encoder, plan: Plan) -> int:

@@ -1,10 +1,16 @@
 """Process-wide state that training borrows and gives back."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numba
 import torch
+
+from ctrkit.errors import SettingsError
+from ctrkit.features.encoder import Encoder
+from ctrkit.settings import Plan, Settings
+from ctrkit.training.devices import choose_device
+from ctrkit.training.predictor import table_bytes
 
 # glibc hands freed blocks back to the system, to be faulted in again at the next step, unless it
 # has seen a larger one freed (mallopt(3), M_MMAP_THRESHOLD). This is the largest it heeds.
@@ -27,7 +33,31 @@ def using_threads(threads: int | None) -> Iterator[int]:
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
+def using_hardware(settings: Settings) -> Iterator[tuple[torch.device, int]]:
+    device = choose_device(settings.device)
+    with (
+        using_threads(settings.threads) as threads,
+        torch.cuda.device(device) if device.type == "cuda" else nullcontext(),
+    ):
+        yield device, threads
+
+
+@contextmanager
+def training(encoder: Encoder, plan: Plan, device: torch.device) -> Iterator[None]:
+    try:
+        with _seeded(plan.seed, device):
+            yield
+    except torch.OutOfMemoryError:
+        raise SettingsError(
+            f"{device} is out of memory. The table has {encoder.table_rows:,} rows and "
+            f"takes {table_bytes(encoder, plan) / 1e9:.3g} GB in training. Raise --min-count; "
+            "set --hash-buckets; lower --embedding-dim, --members or --batch-size; "
+            "or use --device cpu"
+        ) from None
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
     gpus = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(devices=gpus), torch.enable_grad():
         torch.default_generator.manual_seed(seed)

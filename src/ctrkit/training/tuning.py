@@ -1,7 +1,6 @@
 """Search around a preset's choices with Optuna, under a time budget."""
 
 import json
-import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ctrkit.analysis.metrics import Metrics
-from ctrkit.errors import DivergedError, SettingsError, needing_extra
+from ctrkit.errors import DivergedError, needing_extra
 from ctrkit.settings import Plan, Settings
-from ctrkit.training.evaluation import evaluate
-from ctrkit.training.job import Fitted, Job, predictors
+from ctrkit.training.fitted import Fitted
+from ctrkit.training.job import Job
 from ctrkit.training.loop import badness
 
 # Each searched setting is the preset's choice times one of these.
@@ -26,14 +25,6 @@ _FACTORS: dict[str, tuple[float, float]] = {
     "epochs": (1 / 2, 3),
     "dropout": (1 / 4, 2),
 }
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
-
-
-def budget_seconds(budget: str | float) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*) *([smh]?)", str(budget).strip())
-    if not match:
-        raise SettingsError(f"budget: give a time such as 90s, 10m or 2h, not {budget!r}")
-    return float(match[1]) * _UNITS[match[2]]
 
 
 def import_optuna() -> Any:
@@ -45,16 +36,20 @@ def import_optuna() -> Any:
 
 def tune(job: Job, settings: Settings, deadline: float, journal: Path | None) -> Fitted:
     """The first trial is the preset itself and always ends, so the result is never worse."""
-    optuna, base, valid = import_optuna(), job.plan(settings), job.validation_rows()
+    job.validation_rows()
+    optuna, base = import_optuna(), job.plan(settings)
     searched = [name for name in _FACTORS if getattr(settings, name) is None]
-    study = _open_study(optuna, journal, _fingerprint(job, base), base.seed)
+    # Trials are comparable only on the same data and settings.
+    fingerprint = sha256(json.dumps(job.identity(base)).encode()).hexdigest()
+    study = _open_study(optuna, journal, fingerprint, base.seed)
     best: tuple[float, Plan, Any] | None = None
 
     def attempt(factors: dict[str, float], watch: Callable[..., None] | None) -> float:
         nonlocal best
         plan = _scaled(base, factors)
         members = job.train_members(plan, watch)
-        metrics = evaluate(predictors(members), job.encoders(plan)[0], valid.windows(), job.threads)
+        metrics = members.metrics
+        assert metrics
         job.reporter.tried({name: getattr(plan, name) for name in searched}, metrics)
         value = badness(metrics, base.stop_on)
         if best is None or value < best[0]:
@@ -100,13 +95,6 @@ def _scaled(base: Plan, factors: dict[str, float]) -> Plan:
 
     changed = {n: scaled(n, getattr(base, n), f) for n, f in factors.items() if f != 1}
     return replace(base, **changed)
-
-
-def _fingerprint(job: Job, base: Plan) -> str:
-    """Trials are comparable only on the same data and settings."""
-    fixed = replace(base, device=None, threads=None, cache_dir=None).flat()
-    checksums = [rows.cache.checksum for rows in (job.dataset.everything, job.validation_rows())]
-    return sha256(json.dumps([fixed, checksums]).encode()).hexdigest()
 
 
 def _open_study(optuna: Any, journal: Path | None, name: str, seed: int) -> Any:

@@ -28,7 +28,7 @@ class Category:
     @classmethod
     def fit(cls, key: Key, counts: np.ndarray, codes: int, min_count: int, **rest: Any) -> Self:
         counts = resized(counts, codes)
-        kept = _kept(counts, min_count)
+        kept = common(counts, min_count)
         return cls(
             key, (np.cumsum(kept) * kept).astype(np.int32), counts, int(kept.sum()) + 1, **rest
         )
@@ -36,7 +36,9 @@ class Category:
     def limited_to(self, counts: np.ndarray, min_count: int) -> Self:
         """The same rows, but values that are too rare by these counts are unknown."""
         counts = resized(counts, len(self.counts))
-        return replace(self, row_of_code=self.row_of_code * _kept(counts, min_count), counts=counts)
+        return replace(
+            self, row_of_code=self.row_of_code * common(counts, min_count), counts=counts
+        )
 
     def entries(self, rows: Rows) -> int:
         return len(rows)
@@ -77,7 +79,7 @@ class Cross(Category):
         return self.combination.codes(rows)
 
 
-def _kept(counts: np.ndarray, min_count: int) -> np.ndarray:
+def common(counts: np.ndarray, min_count: int) -> np.ndarray:
     kept = counts >= min_count
     kept[UNKNOWN_CODE], kept[MISSING_CODE] = False, counts[MISSING_CODE] > 0
     return kept

@@ -44,14 +44,18 @@ class Past:
         self.totals = _added(self.totals, len(self.index), places, rows)
         self.weight += np.bincount(periods, rows.weights, _PERIODS)
 
-    def accumulate(self) -> None:
+    def accumulate(self, earlier: np.ndarray) -> None:
+        """`earlier` holds each code's totals from before the first period."""
         keys = self.index.keys
         order = np.argsort(keys)
         own = self.totals[FIRST_CODE : len(self.index)]
         before = own[order].cumsum(0) - own[order]
         codes = keys[order] // _PERIODS
-        own[order] = (before - before[codes.searchsorted(codes)]) * (codes != UNKNOWN_CODE)[:, None]
-        self.weight = self.weight.cumsum() - self.weight
+        before += (
+            with_room(earlier, int(codes.max()) + 1)[codes] - before[codes.searchsorted(codes)]
+        )
+        own[order] = before * (codes != UNKNOWN_CODE)[:, None]
+        self.weight = self.weight.cumsum() - self.weight + earlier[:, 0].sum()
 
 
 @dataclass
@@ -94,6 +98,14 @@ class Statistic:
         self._weigh(self.totals, np.ones(1), Out(unused, unused, weights, 0, 0))
         return weights.reshape(-1, self.size)
 
+    def carried(self, most_keys: int) -> tuple[Combination, np.ndarray]:
+        """A copy of the commonest keys, and their totals. The unknown code holds the rest's."""
+        kept = np.sort(np.argsort(self.totals[FIRST_CODE:, 0], kind="stable")[-most_keys:])
+        totals = np.zeros((FIRST_CODE + len(kept), 2))
+        totals[FIRST_CODE:] = self.totals[FIRST_CODE + kept]
+        totals[UNKNOWN_CODE] = np.array([1, self.rate]) * self.weight - totals.sum(0)
+        return self.combination.keeping(kept), totals
+
     def _weigh(self, seen: np.ndarray, shares: np.ndarray, out: Out) -> None:
         _ratios(seen, shares, self.rate, self.rows / self.weight, self.typical_count, out)
         np.log(out.weights, out=out.weights)
@@ -105,15 +117,17 @@ def fit_statistics(
     windows: Callable[[], Iterable[Rows]],
     timed: bool,
     threads: int,
+    earlier: Sequence[np.ndarray] = (),
+    count: int = 0,
 ) -> list[Statistic]:
-    """Total the rows for each of the combinations, which must be new."""
-    totals = [np.zeros((2, 2)) for _ in plans]
+    """Total the rows for each combination: a new one, or with `earlier` totals of `count` rows."""
+    earlier = earlier or [np.zeros((2, 2))] * len(plans)
+    totals = [own.copy() for own in earlier]
     pasts: list[Past | None] = [None] * len(plans)
     if timed:
         times = next(iter(windows()))[TIME]
         starts = np.quantile(times, np.arange(1, _PERIODS) / _PERIODS, method="higher")
         pasts = [Past(starts) for _ in plans]
-    count = 0
     for rows in windows():
 
         def add(index: int, rows: Rows = rows) -> None:
@@ -126,13 +140,13 @@ def fit_statistics(
         thread_map(add, range(len(plans)), threads)
         count += len(rows)
     statistics = []
-    for (key, combination), past in zip(plans, pasts, strict=True):
+    for (key, combination), past, before in zip(plans, pasts, earlier, strict=True):
         total = totals.pop(0)[: len(combination.index)]
         weight, clicks = map(float, total.sum(0))
         total[UNKNOWN_CODE] = 0  # the keys that found no room
         typical = math.exp((total[:, 0] * np.log1p(total[:, 0] * count / weight)).sum() / weight)
         if past:
-            past.accumulate()
+            past.accumulate(before)
         summary = clicks / weight, weight, count, typical
         statistics.append(Statistic(key, combination, total.astype(np.float32), *summary, past))
     return statistics

@@ -1,0 +1,83 @@
+"""Explaining a model on the rows of a log."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from ctrkit.analysis.calibration import sigmoid
+from ctrkit.analysis.explanation import Explainer
+from ctrkit.assessment.logs import Unlabelled
+from ctrkit.errors import DataError
+from ctrkit.features.rows import Rows
+from ctrkit.settings import Count, checked
+from ctrkit.training.fitted import Fitted
+
+REFERENCES = 16
+_SAMPLE_ROWS = 10_000
+_MOST_SCORED = 600_000  # rows made up for the importance of all columns
+_EXPLAINED_ROWS = 100, 2000
+_CELLS_AT_ONCE = 1 << 21
+
+
+class Sample:
+    """Rows drawn evenly from a stream, in random order."""
+
+    def __init__(self) -> None:
+        self._rng, self._pieces, self._lots = np.random.default_rng(0), list[Rows](), np.empty(0)
+
+    def add(self, rows: Rows, chances: np.ndarray | float = 1.0) -> None:
+        lots = self._rng.exponential(size=len(rows)) / chances
+        drawn = np.argsort(lots)[:_SAMPLE_ROWS]
+        lots = np.concatenate([self._lots, lots[drawn]])
+        kept = np.argsort(lots, kind="stable")[:_SAMPLE_ROWS]
+        self._pieces = [Rows.concatenate([*self._pieces, rows.take(drawn)]).take(kept)]
+        self._lots = lots[kept]
+
+    @property
+    def rows(self) -> Rows:
+        if not self._pieces:
+            raise DataError("there are no rows to explain")
+        return self._pieces[0]
+
+
+def overview(fitted: Fitted, sample: Rows) -> dict[str, Any]:
+    explainer = _explainer(fitted)
+    wanted = np.clip(_MOST_SCORED // (REFERENCES * len(explainer.columns)), *_EXPLAINED_ROWS)
+    rows = _unlabelled(fitted, sample.slice(0, wanted))
+    return {
+        "rows": len(rows),
+        "importance": explainer.importance(rows, explainer.references(REFERENCES)),
+        "pairs": explainer.pairs(rows),
+    }
+
+
+def contributions(
+    fitted: Fitted, log: Unlabelled, references: int | None
+) -> Iterator[pa.RecordBatch]:
+    explainer = _explainer(fitted)
+    count = checked("references", REFERENCES if references is None else references, Count)
+    usual, size = explainer.references(count), max(_CELLS_AT_ONCE // len(explainer.columns) ** 2, 1)
+    names = ["probability", "logit", "base", *(f"{n}_contribution" for n in explainer.columns)]
+
+    def explained(rows: Rows) -> list[np.ndarray]:
+        base, credits = explainer.contributions(rows, usual)
+        logits = base + credits.sum(1)
+        return [sigmoid(logits), logits, np.full(len(rows), base), *credits.T]
+
+    return log.with_columns(fitted, names, explained, size)
+
+
+def _explainer(fitted: Fitted) -> Explainer:
+    names = [column.name for column in fitted.encoder.schema.features]
+    logits = partial(fitted.logits, threads=torch.get_num_threads())
+    return Explainer(logits, names, _unlabelled(fitted, fitted.encoder.usual))
+
+
+def _unlabelled(fitted: Fitted, rows: Rows) -> Rows:
+    """As they would be scored: without targets, and at the fixed slot."""
+    features = {key: rows[key] for key in fitted.encoder.usual.columns}
+    return Rows(features | fitted.encoder.parser(labelled=False).held(len(rows)))

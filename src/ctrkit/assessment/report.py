@@ -1,0 +1,77 @@
+"""One HTML page about a model on a log. It runs no script and fetches nothing."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from ctrkit.analysis.drift import drift
+from ctrkit.analysis.metrics import Ranking
+from ctrkit.analysis.uncertainty import auc_interval
+from ctrkit.assessment.evaluation import evaluate
+from ctrkit.assessment.explanation import Sample, overview
+from ctrkit.assessment.logs import Labelled
+from ctrkit.assessment.plots import figures, lift
+from ctrkit.features.encoder import Encoder
+from ctrkit.features.rows import LABEL, Rows
+from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
+from ctrkit.files import replacing
+from ctrkit.reporter import number
+from ctrkit.training.fitted import Fitted
+
+_SLICED_COLUMNS, _MOST_VALUES = 3, 12
+
+
+def write_report(
+    fitted: Fitted, log: Labelled, path: Path, by: Sequence[str], group: str | None
+) -> dict[str, Any]:
+    """Returns the page's figures as plain values."""
+    encoder, sample = fitted.encoder, Sample()
+
+    def draw(rows: Rows) -> None:
+        sample.add(rows, np.where(rows[LABEL] > 0, log.negative_rate, 1))
+
+    result, scored = evaluate(fitted, log, by or _worth_slicing(encoder), group, look=draw)
+    explained, ranking = overview(fitted, sample.rows), Ranking.of(*scored)
+    result |= {"importance": explained["importance"], "pairs": explained["pairs"]}
+    result["drift"] = drift(encoder.schema, encoder.usual, sample.rows)
+    drawn = figures(ranking, result["rows"], fitted.summary)
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"number": number, "percent": _percent, "count": "{:,}".format}
+    template = environment.from_string((files(__package__) / "report.html").read_text("utf-8"))
+    page = template.render(
+        result,
+        data=log.name,
+        label=encoder.schema.named("label"),
+        model=fitted.plan.model,
+        summary=fitted.summary,
+        click_rate=ranking.clicks.sum() / (ranking.clicks + ranking.others).sum(),
+        auc_interval=auc_interval(*scored),
+        top_lift=lift(ranking, 0.1) if ranking.clicks.any() else None,
+        figures={key: b64encode(svg.encode()).decode() for key, svg in drawn.items()},
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")
+    return result
+
+
+def _worth_slicing(encoder: Encoder) -> list[str]:
+    """The time, and the first few categories that have only a few values."""
+    schema = encoder.schema
+    few = [
+        column.name
+        for column in schema.inputs
+        if column.kind in ("category", "id", "position")
+        and isinstance(coder := encoder.coders[column.vocabulary], Vocabulary)
+        and 1 < len(coder) - FIRST_CODE <= _MOST_VALUES
+    ]
+    timed = [c.name for c in schema.features if c.name == schema.time and c.kind == "timestamp"]
+    return timed + few[:_SLICED_COLUMNS]
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}" if share >= 0.01 or not share else f"{share:.2%}"

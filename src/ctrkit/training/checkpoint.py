@@ -1,0 +1,130 @@
+"""Saving a job as it goes, so that it can carry on after it is killed.
+
+A resumed job runs the same code from its start. Each part that it makes is filled from the file
+as it appears, and a run that is already over takes no step.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+from ctrkit import artifact
+from ctrkit.errors import ModelFileError, SettingsError, listing
+from ctrkit.files import check_output, remove_scraps
+from ctrkit.reporter import Reporter
+from ctrkit.training.best import BestWeights
+from ctrkit.training.learner import Learner
+from ctrkit.training.loop import Run
+
+Result = TypeVar("Result")
+_WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
+_USUAL_SECONDS = 60.0
+
+
+class _Part(Protocol):
+    def state(self) -> dict[str, Any]: ...
+
+    def restore(self, state: dict[str, Any]) -> None: ...
+
+
+class _Randomness:
+    def state(self) -> dict[str, Any]:
+        return {"torch": torch.get_rng_state().numpy()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        torch.set_rng_state(torch.tensor(state["torch"]))
+
+
+class Checkpoint:
+    """Without a path, it saves nothing."""
+
+    def __init__(
+        self,
+        path: Path | None = None,
+        identity: Callable[[], dict[str, Any]] = dict,
+        every: float | None = None,
+    ) -> None:
+        self._path, self._identity, self._every = path, cache(identity), every
+        self._due = time.monotonic() + (_USUAL_SECONDS if every is None else every)
+        self._parts: dict[str, _Part] = {}
+        self._saved: dict[str, Any] = {}
+        self._results: dict[str, Any] = {}
+
+    def open(self, resume: bool, reporter: Reporter) -> None:
+        assert self._path
+        check_output(self._path)
+        if not self._path.exists():
+            if resume:
+                reporter.say(f"There is no {self._path}, so training starts from the beginning.")
+        elif resume:
+            self._load(self._path)
+            reporter.say(f"Resuming from {self._path}.")
+        else:
+            reporter.say(f"Starting again. To carry on from {self._path}, stop and add --resume.")
+
+    @contextmanager
+    def following(
+        self, name: str, learner: Learner, run: Run, best: BestWeights | None = None
+    ) -> Iterator[None]:
+        """Around a run. The learner and the run stay in every later checkpoint."""
+        self._follow({f"{name} learner": learner, f"{name} run": run})
+        passing: dict[str, _Part] = {}
+        if not run.is_over:
+            passing = {"randomness": _Randomness()} | ({"best": best} if best else {})
+        self._follow(passing)
+        yield
+        for key in passing:
+            self._parts.pop(key, None)
+
+    def forget_learner(self, name: str) -> None:
+        self._parts.pop(f"{name} learner", None)
+
+    def remember(self, name: str, compute: Callable[[], Result]) -> Result:
+        """For a result of learners that a later checkpoint no longer holds."""
+        if not self._path or name not in self._results:
+            self._results[name] = compute()
+        result: Result = self._results[name]
+        return result
+
+    def watch(self, *_: Any) -> None:
+        """Between two steps."""
+        if not self._path or (started := time.monotonic()) < self._due:
+            return
+        parts = {name: part.state() for name, part in self._parts.items()}
+        remove_scraps(self._path)
+        state = {"identity": self._identity(), "parts": parts, "results": self._results}
+        artifact.write(state, self._path)
+        wait = max(_USUAL_SECONDS, _WORK_PER_SAVE * (time.monotonic() - started))
+        self._due = time.monotonic() + (wait if self._every is None else self._every)
+
+    def discard(self) -> None:
+        if self._path:
+            self._path.unlink(missing_ok=True)
+            remove_scraps(self._path)
+
+    def _follow(self, parts: dict[str, _Part]) -> None:
+        for name, part in parts.items() if self._path else ():
+            self._parts[name] = part
+            if name in self._saved:
+                part.restore(self._saved.pop(name))
+
+    def _load(self, path: Path) -> None:
+        state, own = artifact.read(path), self._identity()
+        if "identity" not in state:
+            raise ModelFileError(f"{path} is not a checkpoint")
+        before, now = state["identity"]["settings"], own["settings"]
+        changed = [name for name in before | now if before.get(name) != now.get(name)]
+        if state["identity"] != own:
+            is_other_data = state["identity"]["data"] != own["data"]
+            causes = ["the rows, or how they are read, have changed"] * is_other_data
+            causes += [f"these settings differ: {listing(changed)}"] * bool(changed)
+            raise SettingsError(
+                f"cannot resume from {path}: {', and '.join(causes)}; "
+                "leave out --resume to start again"
+            )
+        self._saved, self._results = state["parts"], state["results"]

@@ -1,0 +1,86 @@
+"""All that a model file holds."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ctrkit.analysis.calibration import Calibrator, sigmoid
+from ctrkit.errors import DivergedError
+from ctrkit.features.encoder import Encoder
+from ctrkit.features.growth import compact
+from ctrkit.features.intake import Tally
+from ctrkit.features.rows import Rows
+from ctrkit.settings import Plan, Settings
+from ctrkit.training.loop import Loop
+from ctrkit.training.predictor import Predictor, mean_logits
+
+# Members may differ in these settings.
+OWN_SETTINGS = ("penalty", "unknown_prior")
+
+
+class Learned(NamedTuple):
+    """Which logs a model has learned from."""
+
+    marks: Sequence[str] = ()
+    until: float | None = None  # under a label delay, the last time learned
+
+    def adding(self, tally: Tally) -> "Learned":
+        return Learned([*self.marks, *tally.marks()], tally.until)
+
+    def repeats(self, tally: Tally) -> list[str]:
+        known = set(self.marks)
+        return [name for mark, name in tally.marks().items() if mark in known]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    plan: Plan
+    encoder: Encoder
+    members: list[Predictor]
+    optimizer_states: list[dict[str, Any]]
+    summary: dict[str, Any] = field(default_factory=dict)
+    calibrator: Calibrator | None = None
+    learned: Learned = Learned()
+
+    @classmethod
+    def of(cls, plan: Plan, encoder: Encoder, loops: Sequence[Loop]) -> "Fitted":
+        """What these loops have learned, on the processor."""
+        trained = [loop.learner.averaged for loop in loops]
+        if not all(tensor.sum().isfinite() for member in trained for tensor in member.tensors()):
+            raise DivergedError
+        states = [
+            loop.learner.optimizer_state() | {n: getattr(loop.plan, n) for n in OWN_SETTINGS}
+            for loop in loops
+        ]
+        members = [Predictor.from_state(member.state(), encoder, plan) for member in trained]
+        return cls(plan, compact(encoder, keep_waiting=True), members, states)
+
+    def logits(self, rows: Rows, threads: int = 1) -> np.ndarray:
+        logits = mean_logits(self.members, self.encoder.encode(rows, threads=threads))
+        return self.calibrator(logits) if self.calibrator else logits
+
+    def probabilities(self, rows: Rows, threads: int = 1) -> np.ndarray:
+        return sigmoid(self.logits(rows, threads))
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "ctrkit": version("ctrkit"),
+            "settings": asdict(self.plan),
+            "summary": self.summary,
+            "encoder": self.encoder.state(),
+            "members": [member.state() for member in self.members],
+            "optimizers": self.optimizer_states,
+            "calibrator": self.calibrator and self.calibrator._asdict(),
+            "learned": self.learned._asdict(),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Fitted":
+        plan, encoder = Settings.from_dict(state["settings"]), Encoder.from_state(state["encoder"])
+        members = [Predictor.from_state(saved, encoder, plan) for saved in state["members"]]
+        calibrator = state["calibrator"] and Calibrator(**state["calibrator"])
+        rest = state["optimizers"], state["summary"], calibrator, Learned(**state["learned"])
+        return cls(plan, encoder, members, *rest)

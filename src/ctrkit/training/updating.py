@@ -1,0 +1,148 @@
+"""Carrying a model on with a new log, at a cost that follows that log alone."""
+
+import copy
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ctrkit.analysis.metrics import Scored, measure, population
+from ctrkit.errors import DataError, SettingsError, suggestion
+from ctrkit.features.fitting import usual_rows
+from ctrkit.features.growth import Rearranged, compact, expired, grown, widened
+from ctrkit.features.intake import Intake
+from ctrkit.features.parser import Parser
+from ctrkit.features.profile import profile_of
+from ctrkit.io.source import Source
+from ctrkit.reporter import Reporter
+from ctrkit.settings import UPDATING, Plan, make_settings
+from ctrkit.threads import read_ahead
+from ctrkit.training import job
+from ctrkit.training.dataset import cache_rows
+from ctrkit.training.devices import has_bf16
+from ctrkit.training.evaluation import scored
+from ctrkit.training.fitted import OWN_SETTINGS, Fitted
+from ctrkit.training.loop import Loop, Run
+from ctrkit.training.predictor import Predictor
+from ctrkit.training.runtime import training, using_hardware
+
+_RATE_SHARE = 0.5  # of the first training's
+_LEAST_USUAL_ROWS = 1000  # a smaller log says too little of what is usual
+
+
+def update(
+    old: Fitted,
+    data: Any,
+    given: Mapping[str, Any],
+    most_rows: int | None,
+    again: bool,
+    reporter: Reporter,
+) -> Fitted:
+    """`old` stays as it is."""
+    started, log = time.perf_counter(), _settings_of_log(old.plan, given)
+    encoder = replace(old.encoder, coders=copy.deepcopy(old.encoder.coders))
+    schema = encoder.schema.with_positive(log.positive if given.get("positive") else None)
+    shuffling, *rngs = np.random.default_rng([log.seed, 3, len(old.summary["updates"])]).spawn(
+        1 + len(old.members)
+    )
+    with using_hardware(log) as (device, threads), ExitStack() as cleanup:
+        source = Source(data, schema.expected(), log.encoding)
+        intake = Intake(source, schema, log, None if again else old.learned.until)
+        parsed = intake.read(
+            Parser(schema, encoder.coders, labelled=True, learn=True), encoder.coders
+        )
+        # The model's statistics and offset stay in the units of its first log.
+        factor = old.plan.kept_negatives / log.kept_negatives
+        blocks = (rows.reweighted(factor) for rows in reporter.reading(read_ahead(parsed)))
+        rows = cache_rows(blocks, replace(old.plan, cache_dir=log.cache_dir), shuffling, cleanup)
+        reporter.left_out(intake.tally)
+        if not rows.rows:
+            raise DataError(f"{source.name} has no new rows to learn from")
+        if (repeats := old.learned.repeats(intake.tally)) and not again:
+            raise DataError(
+                f"the model has already learned from {repeats[-1]}; "
+                "to count its rows a second time, add --again"
+            )
+
+        before = replace(old, encoder=widened(encoder))
+        pieces = [scored(own, before.probabilities(own, threads)) for own in rows.unsampled()]
+        metrics, profile = measure(*Scored.concatenate(pieces)), profile_of(rows.windows())
+        reporter.validated("before learning", metrics)
+        change = grown(before.encoder, profile, rows.windows, log.min_count, threads)
+        fitted, admitted = _rearranged(before, change), int(change.is_new.sum())
+        encoder = fitted.encoder
+        if rows.rows >= _LEAST_USUAL_ROWS:
+            usual = usual_rows(rows.windows, schema, old.plan.kept_negatives)
+            encoder = replace(encoder, usual=usual)
+
+        precision = log.precision or ("bf16" if has_bf16(device) else "fp32")
+        own = {name: getattr(log, name) for name in ("epochs", "batch_size", "learning_rate")}
+        plan = replace(
+            old.plan, **own, precision=precision, averaging=0.0, seed=int(shuffling.integers(2**62))
+        )
+        loops = []
+        with training(encoder, plan, device):
+            for member, state, rng in zip(
+                fitted.members, fitted.optimizer_states, rngs, strict=True
+            ):
+                plan = replace(plan, **{name: state[name] for name in OWN_SETTINGS})
+                learner = job.new_learner(member, plan, rows.rows, device)
+                learner.restore_optimizer(state)
+                mean_weight = profile.weight / profile.rows
+                loops.append(Loop(learner, encoder, plan, threads, mean_weight, rng, reporter))
+                loops[-1].run(Run(plan.epochs), rows)
+        fitted = Fitted.of(old.plan, encoder, loops)
+    if most_rows and encoder.table_rows > most_rows:
+        last_used = fitted.optimizer_states[0]["table_last_steps"]
+        fitted = _rearranged(fitted, expired(fitted.encoder, last_used, most_rows))
+        fitted = replace(fitted, encoder=compact(fitted.encoder, keep_waiting=True))
+    if old.calibrator:
+        reporter.say("The calibrator described the old model, so the new one has none.")
+    record = {
+        **metrics,
+        "population": population(log.kept_negatives),
+        "admitted": admitted,
+        "expired": encoder.table_rows - fitted.encoder.table_rows,
+        "table_rows": fitted.encoder.table_rows,
+        "seconds": time.perf_counter() - started,
+    }
+    summary = old.summary | {
+        "training_rows": old.summary["training_rows"] + rows.rows,
+        "updates": [*old.summary["updates"], record],
+    }
+    return replace(fitted, summary=summary, learned=old.learned.adding(intake.tally))
+
+
+def _settings_of_log(plan: Plan, given: Mapping[str, Any]) -> Plan:
+    given = {name: value for name, value in given.items() if value is not None}
+    for name in given:
+        if name not in UPDATING:
+            raise SettingsError(f"an update cannot set {name!r}; {suggestion(name, UPDATING)}")
+    if plan.negative_rate < 1 and "negative_rate" not in given:
+        raise SettingsError(
+            f"the model's first log kept {plan.negative_rate:g} of its non-clicks; "
+            "give this log's own share as --negative-rate, which is 1 if it kept them all"
+        )
+    inherited = ("label_delay", "sample_negatives", "min_count", "batch_size", "seed")
+    usual = {name: getattr(plan, name) for name in inherited}
+    usual |= {"epochs": 1, "learning_rate": _RATE_SHARE * plan.learning_rate}
+    return make_settings(usual | given)
+
+
+def _rearranged(fitted: Fitted, change: Rearranged) -> Fitted:
+    """A copy, with the tables' rows in their new places."""
+    encoder, origins, is_new = change
+    members, states = [], []
+    for member, state in zip(fitted.members, fitted.optimizer_states, strict=True):
+        saved = member.state()
+        saved["table"] = saved["table"].take(origins, axis=0)
+        members.append(Predictor.from_state(saved, encoder, fitted.plan))
+        moments, last_steps = (
+            state[n].take(origins, 0) for n in ("table_moments", "table_last_steps")
+        )
+        moments[is_new], last_steps[is_new] = 0, state["steps"][0]
+        states.append(state | {"table_moments": moments, "table_last_steps": last_steps})
+    return replace(fitted, encoder=encoder, members=members, optimizer_states=states)
