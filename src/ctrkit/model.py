@@ -228,6 +228,8 @@ def _write(batches: Iterator[pa.RecordBatch], data: Any, out: Where, quiet: bool
 def load(path: Where) -> Model:
     """Open a file that `Model.save` or `ctrkit train` wrote."""
     state = artifact.read(Path(path))
+    if "identity" in state:
+        raise ModelFileError(f"{path} is a checkpoint; finish its training with --resume")
     try:
         if (name := state["settings"]["model"]) not in MODELS:
             raise ModelFileError(

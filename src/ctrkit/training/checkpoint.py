@@ -4,11 +4,11 @@ A resumed job runs the same code from its start. Each part that it makes is fill
 as it appears, and a run that is already over takes no step.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from time import monotonic
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -50,7 +50,7 @@ class Checkpoint:
         every: float | None = None,
     ) -> None:
         self._path, self._identity, self._every = path, cache(identity), every
-        self._due = time.monotonic() + (_USUAL_SECONDS if every is None else every)
+        self._due = monotonic() + (_USUAL_SECONDS if every is None else every)
         self._parts: dict[str, _Part] = {}
         self._saved: dict[str, Any] = {}
         self._results: dict[str, Any] = {}
@@ -93,14 +93,14 @@ class Checkpoint:
 
     def watch(self, *_: Any) -> None:
         """Between two steps."""
-        if not self._path or (started := time.monotonic()) < self._due:
+        if not self._path or (started := monotonic()) < self._due:
             return
         parts = {name: part.state() for name, part in self._parts.items()}
         remove_scraps(self._path)
         state = {"identity": self._identity(), "parts": parts, "results": self._results}
         artifact.write(state, self._path)
-        wait = max(_USUAL_SECONDS, _WORK_PER_SAVE * (time.monotonic() - started))
-        self._due = time.monotonic() + (wait if self._every is None else self._every)
+        wait = max(_USUAL_SECONDS, _WORK_PER_SAVE * (monotonic() - started))
+        self._due = monotonic() + (wait if self._every is None else self._every)
 
     def discard(self) -> None:
         if self._path:

@@ -32,9 +32,13 @@ def make_plan(
     choices["precision"] = "bf16" if has_bf16(device) else "fp32"
     if settings.preset != "plain":
         is_best, combinations = settings.preset == "best", settings.combinations
+        # A value's click rate would give it the credit for its usual slot.
+        has_statistics = (
+            not settings.position if settings.statistics is None else settings.statistics
+        )
         if combinations is None:
-            combinations = () if settings.statistics is False else search(24 if is_best else 12)
-        choices |= _auto(dataset, combinations, is_best)
+            combinations = search(24 if is_best else 12) if has_statistics else ()
+        choices |= _auto(dataset, combinations, is_best) | {"statistics": has_statistics}
         if settings.penalty is None and settings.unknown_prior is None:
             choices["penalty_step"] = 4.0
     network = network_type(settings.model)
@@ -64,7 +68,8 @@ def _plain(dataset: Dataset) -> dict[str, Any]:
         "learning_rate": 1e-3,
         "penalty": min(100 / rows, 0.001),
         "unknown_prior": 0.25,
-        "averaging": 0.0,
+        # Undoing the sampling magnifies the last steps' noise into a wrong click rate.
+        "averaging": 0.5 if dataset.train.kept_negatives < 1 else 0.0,
         "members": 1,
         "penalty_step": 1.0,
         # Validating a row costs about a third of training on one.
@@ -82,7 +87,6 @@ def _auto(dataset: Dataset, combinations: Names, is_best: bool) -> dict[str, Any
     return {
         "min_count": 3,
         "number_bins": 16,
-        "statistics": True,
         "combinations": combinations,
         "embedding_dim": 4 * round(dim * (1.5 if is_best else 1) / 4),
         "hidden": (256, 128) if is_best else (128, 64),
