@@ -1,10 +1,12 @@
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.utils import murmurhash3_32
 
 from ctrkit.features.cells import MISSING
+from ctrkit.features.combination import KeyIndex
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, UNKNOWN_CODE, Hashing, Vocabulary
 
 words = st.text("bcé日1", min_size=1, max_size=11)
@@ -47,3 +49,8 @@ def test_spellings():
     assert len(set(codes("7", "007"))) == 2
     assert codes("420", "1.50", "x42.0") == [UNKNOWN_CODE] * 3
     assert set(codes(*MISSING, "NULL", " NaN", None)) == {MISSING_CODE}
+
+
+@pytest.mark.parametrize("count", range(5))
+def test_an_index_of_very_few_keys_keeps_them(count):
+    assert KeyIndex(np.arange(count) + 7).keys.tolist() == list(range(7, 7 + count))

@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ctrkit import cluster
 from ctrkit.errors import SettingsError
 from ctrkit.files import check_output
 from ctrkit.io.paths import data_paths
@@ -50,7 +51,7 @@ def train(
             )
             job.checkpoint.open(resume, job.reporter)
         model = Model(job.fit(plan))
-    if out:
+    if out and not cluster.rank:
         model.save(out)
         job.checkpoint.discard()
     return model

@@ -2,12 +2,13 @@
 
 import json
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import load, save, save_file
 
 from ctrkit.errors import ModelFileError
 from ctrkit.files import replacing
@@ -15,18 +16,12 @@ from ctrkit.files import replacing
 FORMAT_VERSION = 1
 _MARK = "ctrkit"
 _ARRAY = "$array"
+_LEAST_MAPPED_BYTES = 1 << 12
 
 
 def write(state: dict[str, Any], path: Path) -> None:
     """Save a tree of plain values and NumPy arrays, atomically."""
-    arrays: dict[str, np.ndarray] = {}
-
-    def set_aside(array: np.ndarray) -> dict[str, Any]:
-        name = str(len(arrays))
-        arrays[name] = np.asarray(array, order="C")
-        return {_ARRAY: name, "crc32": zlib.crc32(arrays[name].data)}
-
-    document = json.dumps({"format": FORMAT_VERSION, "state": state}, default=set_aside)
+    document, arrays = _apart({"format": FORMAT_VERSION, "state": state}, zlib.crc32)
     with replacing(path) as scratch:
         try:
             save_file(arrays, scratch, {_MARK: document})
@@ -34,7 +29,8 @@ def write(state: dict[str, Any], path: Path) -> None:
             raise OSError(f"cannot write {path}: {error}") from None
 
 
-def read(path: Path) -> dict[str, Any]:
+def read(path: Path, *, mapped: bool = False) -> dict[str, Any]:
+    """Mapped arrays take no memory, but the file must not change while they are in use."""
     if not path.is_file():
         raise ModelFileError(f"there is no model file at {path}")
     if not is_model_file(path):
@@ -42,12 +38,10 @@ def read(path: Path) -> dict[str, Any]:
     damaged = ModelFileError(f"{path} is truncated or damaged; copy or train it again")
     try:
         with safe_open(path, "numpy") as file:
+            get = _mapper(path, file) if mapped else file.get_tensor
 
-            def take_back(node: dict[str, Any]) -> Any:
-                if not isinstance(node.get(_ARRAY), str):
-                    return node
-                array = file.get_tensor(node[_ARRAY])
-                if zlib.crc32(array) != node["crc32"]:
+            def checked(node: dict[str, Any]) -> np.ndarray:
+                if zlib.crc32((array := get(node[_ARRAY])).data) != node["crc32"]:
                     raise damaged
                 return array
 
@@ -58,10 +52,54 @@ def read(path: Path) -> dict[str, Any]:
                     f"{path} has model format {version}, and this ctrkit reads up to "
                     f"{FORMAT_VERSION}; upgrade ctrkit"
                 )
-            state: dict[str, Any] = json.loads(document, object_hook=take_back)["state"]
+            state: dict[str, Any] = _together(document, checked)["state"]
             return state
     except (SafetensorError, json.JSONDecodeError, KeyError, TypeError):
         raise damaged from None
+
+
+def to_bytes(tree: Any) -> bytes:
+    """For another process of the same job."""
+    document, arrays = _apart(tree, lambda array: None)
+    return save(arrays | {_MARK: np.frombuffer(document.encode(), np.uint8)})
+
+
+def from_bytes(data: bytes) -> Any:
+    arrays = load(data)
+    return _together(arrays[_MARK].tobytes(), lambda node: arrays[node[_ARRAY]])
+
+
+def _apart(tree: Any, checksum: Callable[[Any], int | None]) -> tuple[str, dict[str, np.ndarray]]:
+    arrays: dict[str, np.ndarray] = {}
+
+    def set_aside(array: np.ndarray) -> dict[str, Any]:
+        name = str(len(arrays))
+        arrays[name] = np.asarray(array, order="C")
+        return {_ARRAY: name, "crc32": checksum(arrays[name].data)}
+
+    return json.dumps(tree, default=set_aside), arrays
+
+
+def _together(document: str | bytes, get: Callable[[dict[str, Any]], np.ndarray]) -> Any:
+    return json.loads(
+        document, object_hook=lambda node: get(node) if isinstance(node.get(_ARRAY), str) else node
+    )
+
+
+def _mapper(path: Path, file: Any) -> Callable[[str], np.ndarray]:
+    """The tensors lie after the header, which `safe_open` has checked."""
+    data = np.memmap(path, np.uint8, "c")
+    end = 8 + int(data[:8].view("<u8")[0])
+    header = json.loads(data[8:end].tobytes())
+
+    def get(name: str) -> np.ndarray:
+        (start, stop), shape = header[name]["data_offsets"], header[name]["shape"]
+        if stop - start < _LEAST_MAPPED_BYTES:
+            return np.asarray(file.get_tensor(name))
+        kind = file.get_slice(name)[:1].dtype
+        return np.asarray(data[end + start : end + stop]).view(kind).reshape(shape)
+
+    return get
 
 
 def is_model_file(path: Path) -> bool:

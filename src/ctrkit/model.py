@@ -1,6 +1,6 @@
 """A trained model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -14,7 +14,7 @@ from ctrkit.assessment import explanation
 from ctrkit.assessment.calibration import calibrated
 from ctrkit.assessment.evaluation import evaluate
 from ctrkit.assessment.logs import Labelled, Reading, Unlabelled
-from ctrkit.assessment.prediction import PROBABILITY, predictions
+from ctrkit.assessment.prediction import PROBABILITY, predictions, write_scores
 from ctrkit.errors import ModelFileError, needing_extra
 from ctrkit.export.vectors import learned_vectors
 from ctrkit.features.schema import Column
@@ -74,7 +74,7 @@ class Model:
     ) -> int:
         """Stream the `keep` columns and the probabilities to a file, and return the row count."""
         log = Unlabelled(data, checked("keep", keep, Names), encoding)
-        return _write(predictions(self._fitted, log, precision), data, out, quiet)
+        return write_scores(predictions(self._fitted, log, precision), data, out, quiet)
 
     def evaluate(
         self,
@@ -125,7 +125,9 @@ class Model:
     ) -> int:
         """Stream the `keep` columns and the contributions to a file, and return the row count."""
         log = Unlabelled(data, checked("keep", keep, Names), encoding)
-        return _write(explanation.contributions(self._fitted, log, references), data, out, quiet)
+        return write_scores(
+            explanation.contributions(self._fitted, log, references), data, out, quiet
+        )
 
     def report(
         self,
@@ -217,12 +219,6 @@ class Model:
             for title, rows in (("Columns", columns), ("Settings", settings))
         )
         return f"<b>{escape(repr(self)[1:-1])}</b>{html_table(facts)}{folded}"
-
-
-def _write(batches: Iterator[pa.RecordBatch], data: Any, out: Where, quiet: bool) -> int:
-    check_output(Path(out), data_paths(data))
-    with using_threads(None):
-        return write_batches(Reporter(quiet).reading(batches, "Scoring"), Path(out))
 
 
 def load(path: Where) -> Model:

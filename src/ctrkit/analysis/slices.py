@@ -38,6 +38,18 @@ class Keys:
             text = pc.ascii_lower(text) if column.ignore_case else text
             self._pieces.append(self._vocabulary.encode(text, grow=True))
 
+    def state(self) -> dict[str, Any]:
+        return {"values": self._vocabulary.state(), "pieces": self._pieces}
+
+    @classmethod
+    def joined(cls, column: Column, states: Sequence[dict[str, Any]]) -> "Keys":
+        """Of several shares of the rows, in their order."""
+        keys = cls(column)
+        for state in states:
+            codes = keys._vocabulary.absorb(state["values"])
+            keys._pieces += [codes[p] if p.dtype == np.int32 else p for p in state["pieces"]]
+        return keys
+
     def groups(self) -> np.ndarray:
         """A number for each row's value. A row without a value is in a group of its own."""
         codes = np.concatenate(self._pieces)

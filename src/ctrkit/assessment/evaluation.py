@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ctrkit import cluster
 from ctrkit.analysis.metrics import Scored, grouped_auc, measure, population
 from ctrkit.analysis.slices import Keys
 from ctrkit.analysis.uncertainty import paired
@@ -46,7 +47,8 @@ def evaluate(
             read_column(block, own.column.name, own.add)
         if look:
             look(rows)
-    ours = Scored.concatenate(pieces)
+    ours = _everyones(pieces)
+    keys = [Keys.joined(own.column, cluster.everyones(own.state())) for own in keys]
     result: dict[str, Any] = {**measure(*ours), "population": population(log.negative_rate)}
     groups = keys.pop().groups() if group else None
     if groups is not None:
@@ -54,8 +56,12 @@ def evaluate(
     if keys:
         result["slices"] = {own.column.name: own.slices(ours) for own in keys}
     if other:
-        result["against"] = paired(ours, Scored.concatenate(other_pieces), groups, tolerance)
+        result["against"] = paired(ours, _everyones(other_pieces), groups, tolerance)
     return result, ours
+
+
+def _everyones(pieces: list[Scored]) -> Scored:
+    return Scored.concatenate([piece for own in cluster.everyones(pieces) for piece in own])
 
 
 def _column(schema: Schema, name: str) -> Column:

@@ -7,9 +7,11 @@ from typing import Any, TypedDict
 import numpy as np
 import pyarrow as pa
 
+from ctrkit import cluster
 from ctrkit.errors import DataError, SettingsError, listing
 from ctrkit.features.parser import Parser
 from ctrkit.features.rows import Rows
+from ctrkit.features.schema import Schema
 from ctrkit.io.paths import data_paths
 from ctrkit.io.source import Block, Source
 from ctrkit.settings import checked
@@ -39,13 +41,13 @@ class Labelled:
         """The rows are weighted to stand for all impressions."""
         rate = checked("negative_rate", self.negative_rate, float, {"gt": 0, "le": 1})
         schema = fitted.encoder.schema.with_positive(self.positive)
-        source = Source(self.data, schema.expected(), self.encoding)
+        source = _own_share(self.data, schema, self.encoding)
         parser, is_empty = Parser(schema, fitted.encoder.coders, labelled=True), True
         source.spelled([name for name in also if name not in parser.columns])
         for block, rows in parser.read_blocks(source, also=also):
             is_empty = False
             yield block, rows.reweighted(1 / rate)
-        if is_empty:
+        if not cluster.anyone(not is_empty):
             raise DataError("there are no rows to evaluate")
 
 
@@ -56,7 +58,7 @@ class Unlabelled:
     encoding: str
 
     def blocks(self, fitted: Fitted) -> Iterator[tuple[Block, Rows]]:
-        source = Source(self.data, fitted.encoder.schema.expected(), self.encoding)
+        source = _own_share(self.data, fitted.encoder.schema, self.encoding)
         parser = fitted.encoder.parser(labelled=False)
         source.spelled(self.keep)
         for block in source.blocks(list(dict.fromkeys([*parser.columns, *self.keep]))):
@@ -81,3 +83,7 @@ class Unlabelled:
         if block is None:
             kept = dict.fromkeys(self.keep, pa.array([], pa.string()))
             yield pa.record_batch(kept | dict.fromkeys(names, np.empty(0)))
+
+
+def _own_share(data: Any, schema: Schema, encoding: str) -> Source:
+    return Source(data, schema.expected(), encoding).share(cluster.rank, cluster.size)

@@ -21,6 +21,7 @@ from ctrkit.cli.flags import (
     split_model_options,
     with_settings,
 )
+from ctrkit.cli.launch import launched
 from ctrkit.errors import CtrkitError, MissingExtraError
 from ctrkit.files import check_output
 from ctrkit.settings import DECLARED, READING, make_settings
@@ -234,6 +235,7 @@ def main() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:
-        app(prog_name="ctrkit")
+        with launched(sys.argv[1:2]):
+            app(prog_name="ctrkit")
     except (CtrkitError, OSError, MemoryError) as error:
         sys.exit(f"error: {error or 'out of memory'}")

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+from torch import Tensor
 
 from ctrkit.embedding import field_aware, kernels, updates
 from ctrkit.embedding.table import Embedded, Lookup, Table
@@ -22,13 +23,9 @@ class Touched(NamedTuple):
     gradients: np.ndarray  # of each slot; zero between steps
 
 
-class TableOptimizer:
-    def __init__(self, table: Table, ftrl: updates.Ftrl | None = None) -> None:
-        self._table, self._ftrl = table, ftrl
-        rows, width = table.weights.shape
-        self.moments = np.zeros((rows, 2, width), np.float32)
-        self.last_steps = np.zeros(rows, np.int32)
-        self._slot_of_row = np.full(rows, -1, np.int32)
+class TableGradients:
+    def __init__(self, table: Table) -> None:
+        self.table, self._slot_of_row = table, np.full(len(table.weights), -1, np.int32)
         self._reserve(0)
 
     def touch(self, bags: Bags) -> Touched:
@@ -40,13 +37,13 @@ class TableOptimizer:
         starts = ends - entries
         shifts = starts - bags.offsets[:, 0]
         touched = Touched(starts, ends, self._rows, shifts, self._slots, self._gradients)
-        owners, workers = self._table.owners, numba.get_num_threads()
+        owners, workers = self.table.owners, numba.get_num_threads()
         kernels.find_distinct(tuple(bags), owners, self._slot_of_row, tuple(touched), workers)
         return touched
 
     def add_gradients(self, touched: Touched, lookup: Lookup, of_outputs: Embedded) -> None:
         """Take in the gradients of a lookup of the step's bags, or of a slice of them."""
-        table, bags, workers = self._table, lookup.bags, numba.get_num_threads()
+        table, bags, workers = self.table, lookup.bags, numba.get_num_threads()
         of_parts = [part.contiguous().numpy().reshape(bags.examples, -1) for part in of_outputs]
         inputs, k = (table.weights, tuple(bags)), lanes(table.dim)
         kernels.add_gradients(
@@ -59,10 +56,23 @@ class TableOptimizer:
                 *inputs, table.layout[0], k, of_parts[2], tuple(touched), workers
             )
 
-    def update(self, touched: Touched, step: updates.Step) -> None:
-        state = self._table.weights, self.moments, self.last_steps
-        updates.update_rows(*state, tuple(touched), step, self._ftrl, numba.get_num_threads())
-
     def _reserve(self, entries: int) -> None:
         self._rows, self._slots = np.empty((2, entries), np.int32)
-        self._gradients = np.zeros((entries, self._table.weights.shape[1]), np.float32)
+        self._gradients = np.zeros((entries, self.table.weights.shape[1]), np.float32)
+
+
+class TableOptimizer(TableGradients):
+    def __init__(self, table: Table, ftrl: updates.Ftrl | None = None) -> None:
+        super().__init__(table)
+        self._ftrl, (rows, width) = ftrl, table.weights.shape
+        self.moments = np.zeros((rows, 2, width), np.float32)
+        self.last_steps = np.zeros(rows, np.int32)
+
+    def update(self, touched: Touched, step: updates.Step) -> None:
+        state = self.table.weights, self.moments, self.last_steps
+        updates.update_rows(*state, tuple(touched), step, self._ftrl, numba.get_num_threads())
+
+    def update_rows(self, rows: Tensor, gradients: Tensor, step: updates.Step) -> None:
+        """The rows are distinct."""
+        start, end, own = np.zeros(1, np.int64), np.array([len(rows)]), rows.int().numpy()
+        self.update(Touched(start, end, own, start, own, gradients.numpy()), step)

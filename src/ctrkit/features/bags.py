@@ -26,6 +26,15 @@ class Bags(NamedTuple):
         count = -(-self.examples // most)
         return self.examples * np.arange(count + 1) // max(count, 1)
 
+    def copy(self, start: int, stop: int) -> "Bags":
+        """Of these examples' entries alone."""
+        offsets = self.offsets[:, start : stop + 1]
+        firsts, lengths = offsets[:, 0], offsets[:, -1] - offsets[:, 0]
+        runs = list(map(slice, firsts.tolist(), (firsts + lengths).tolist()))
+        rows, weights = (np.concatenate([own[run] for run in runs]) for own in self[1:])
+        shifts = lengths.cumsum(dtype=np.int32) - lengths - firsts
+        return Bags(offsets + shifts[:, None], rows, weights)
+
     def split(self, most: int) -> Iterator[tuple[slice, "Bags"]]:
         for start, stop in pairwise(self.bounds(most).tolist()):
             offsets = np.ascontiguousarray(self.offsets[:, start : stop + 1])

@@ -7,9 +7,8 @@ chunk and is shuffled again, so a sorted log costs one write and no more memory 
 import tempfile
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -40,6 +39,18 @@ class Cut(NamedTuple):
 
     def keeps(self, values: np.ndarray) -> np.ndarray:
         return (values >= self.value) == self.later
+
+
+class Slice(NamedTuple):
+    chunk: int
+    start: int
+    stop: int
+
+
+class Window(NamedTuple):
+    slices: list[Slice]
+    rng: np.random.Generator | None
+    where: Cut | None
 
 
 def scratch_file(folder: str | None) -> IO[bytes]:
@@ -111,37 +122,40 @@ class RowCache:
         least_rows: int = 1,
     ) -> Iterator[Rows]:
         """Every row once, in a new order if `rng` is given."""
-        return filter(len, (read() for read in self.readers(rng, where, least_rows)))
+        return filter(len, map(self.read, self.plan(rng, where, least_rows)))
 
-    def readers(
+    def plan(
         self, rng: np.random.Generator | None, where: Cut | None, least_rows: int
-    ) -> Iterator[Callable[[], Rows]]:
-        """A function for each window, which any thread may call. A window may be empty."""
+    ) -> Iterator[Window]:
+        """Windows that any thread may `read`. One may be empty."""
         self.flush()
         count = max(1, min(-(-self._cells // WINDOW_CELLS), self.rows // least_rows))
         turns = rng.integers(count, size=len(self._chunks)) if rng else range(len(self._chunks))
         for window in range(count):
             slices = []
-            for chunk, turn in zip(self._chunks, turns, strict=True):
-                piece = (window + turn) % count
-                slices.append(
-                    (chunk, chunk.rows * piece // count, chunk.rows * (piece + 1) // count)
-                )
-            filled = [piece for piece in slices if piece[2] > piece[1]]
-            yield partial(self._gather, filled, rng.spawn(1)[0] if rng else None, where)
+            for number, (chunk, turn) in enumerate(zip(self._chunks, turns, strict=True)):
+                piece = int(window + turn) % count
+                start, stop = chunk.rows * piece // count, chunk.rows * (piece + 1) // count
+                if stop > start:
+                    slices.append(Slice(number, start, stop))
+            yield Window(slices, rng.spawn(1)[0] if rng else None, where)
 
-    def _gather(
-        self,
-        slices: list[tuple[_Chunk, int, int]],
-        rng: np.random.Generator | None,
-        where: Cut | None,
-    ) -> Rows:
-        keys = list(self._types)
-        listed = [place for place, kind in enumerate(self._types.values()) if kind is None]
-        width = len(keys) + bool(listed)
+    def read(self, window: Window) -> Rows:
+        matrix, items = self._cells_of(window.slices)
+        return self._rows_of(matrix, items, np.arange(len(matrix)), window)
+
+    @property
+    def _listed(self) -> list[int]:
+        return [place for place, kind in enumerate(self._types.values()) if kind is None]
+
+    def _cells_of(self, slices: list[Slice]) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' cells, and their lists' items."""
+        listed = self._listed
+        width = len(self._types) + bool(listed)
         matrix = recycled((sum(stop - start for _, start, stop in slices), width), np.int32)
-        items, filled, items_filled = [], 0, 0
-        for chunk, start, stop in slices:
+        items, filled, items_filled = [np.empty(0, np.int32)], 0, 0
+        for number, start, stop in slices:
+            chunk = self._chunks[number]
             piece = self._read(chunk.start + start * width, matrix[filled : filled + stop - start])
             filled += len(piece)
             if listed:
@@ -149,12 +163,17 @@ class RowCache:
                 items.append(self._read(chunk.item_start + first, np.empty(end - first, np.int32)))
                 piece[:, -1] += items_filled - first
                 items_filled += end - first
-        order = np.arange(len(matrix))
+        return matrix, np.concatenate(items)
+
+    def _rows_of(
+        self, matrix: np.ndarray, items: np.ndarray, order: np.ndarray, window: Window
+    ) -> Rows:
+        (_, rng, where), keys, listed = window, list(self._types), self._listed
         if where:
-            order = np.flatnonzero(where.keeps(matrix[:, keys.index(where.key)].view(np.float32)))
+            order = order[where.keeps(matrix[order, keys.index(where.key)].view(np.float32))]
         if rng:
             rng.shuffle(order)
-        cells = recycled((width, len(order)), np.int32)
+        cells = recycled((matrix.shape[1], len(order)), np.int32)
         _transpose_rows(matrix, order, cells)
         columns: dict[Key, Values] = {
             key: column if kind is None else column.view(kind)
@@ -163,18 +182,21 @@ class RowCache:
         if listed:
             lengths = cells[listed]
             by_list = np.empty((totals := lengths.sum(1)).sum(), np.int32)
-            _move_items(lengths, cells[-1], by_list, np.concatenate(items), False)
+            _move_items(lengths, cells[-1], by_list, items, False)
             for place, own in zip(listed, np.split(by_list, totals.cumsum()), strict=False):
                 columns[keys[place]] = list_array(cells[place], own)
         return Rows(columns)
 
     def _write(self, cells: np.ndarray) -> int:
         start = self._cells
-        self._file.seek(start * _CELL_BYTES)
-        self._file.write(cells.data)
+        self._store(start, cells)
         self._cells += cells.size
         self.checksum = zlib.crc32(cells.data, self.checksum)
         return start
+
+    def _store(self, start: int, cells: np.ndarray) -> None:
+        self._file.seek(start * _CELL_BYTES)
+        self._file.write(cells.data)
 
     def _read(self, start: int, cells: np.ndarray) -> np.ndarray:
         with self._reading:

@@ -67,7 +67,7 @@ class KeyIndex:
         return self._keys[: self._size]
 
     def encode(self, keys: np.ndarray, *, grow: bool) -> np.ndarray:
-        if grow and 2 * (needed := self._size + len(keys)) > len(self._slots):
+        if grow and 2 * (needed := self._size + len(keys)) >= len(self._slots):
             self._slots = np.zeros(1 << (2 * needed).bit_length(), np.int32)
             self._keys = with_room(self._keys, len(self._slots) // 2)
             _look_up(self.keys, self._slots, self._keys, 0, True, np.empty(self._size, np.int32))

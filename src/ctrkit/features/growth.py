@@ -16,7 +16,7 @@ from ctrkit.features.fields.lists import WeightedList, usual_sizes
 from ctrkit.features.fields.statistics import Statistic, fit_statistics
 from ctrkit.features.fitting import Windows, combined_counts, value_counts, within_limit
 from ctrkit.features.profile import Profile
-from ctrkit.features.rows import Rows, list_array, list_parts
+from ctrkit.features.rows import Rows, recoded
 from ctrkit.features.vocabulary import FIRST_CODE, UNKNOWN_CODE, Vocabulary
 
 # Of the values that are too rare for a row, a column remembers this many, or one for each row.
@@ -108,7 +108,8 @@ def compact(encoder: Encoder, *, keep_waiting: bool) -> Encoder:
             fields[place] = replace(shorter, combination=combination)
         elif is_column(field) and isinstance(coder, Vocabulary):
             coders[field.key[0]] = Vocabulary(coder.values().filter(kept[FIRST_CODE:]))
-            fields[place], usual[field.key] = shorter, _recoded(usual[field.key], kept)
+            codes = (kept.cumsum(dtype=np.int32) - 1) * kept
+            fields[place], usual[field.key] = shorter, recoded(usual[field.key], codes)
     return replace(encoder, coders=coders, fields=fields, usual=Rows(usual))
 
 
@@ -123,14 +124,6 @@ def _by_code(field: Any, change: Callable[[np.ndarray], np.ndarray]) -> Any:
 
 def _extended(array: np.ndarray, codes: int) -> np.ndarray:
     return np.pad(array, (0, codes - len(array)), constant_values=array[UNKNOWN_CODE])
-
-
-def _recoded(values: Any, kept: np.ndarray) -> Any:
-    codes = ((kept.cumsum() - 1) * kept).astype(np.int32)
-    if isinstance(values, np.ndarray):
-        return codes[values]
-    lengths, items = list_parts(values)
-    return list_array(lengths, codes[items])
 
 
 def _continued(encoder: Encoder, windows: Windows, threads: int) -> list[Statistic]:

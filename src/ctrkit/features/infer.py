@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
 import pyarrow as pa
 
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.features import cells
 from ctrkit.features.kinds import as_declared, infer_column, name_words, with_time_format
+from ctrkit.features.parser import read_times
 from ctrkit.features.schema import CODED, DECLARED, Column, Kind, Schema
 from ctrkit.io.part import Expected
 from ctrkit.io.source import Source
@@ -46,6 +48,8 @@ def infer_schema(source: Source, settings: Settings) -> Schema:
         columns.append(column)
     columns = _sharing(columns, settings.shared, source)
     schema = Schema(tuple(columns), time or _sole_event_time(columns, sample))
+    if schema.time:
+        schema = replace(schema, first_time=_first_time(source, schema.column(schema.time)))
     return schema.with_positive(settings.positive)
 
 
@@ -123,6 +127,14 @@ def _sample_text(column: pa.Array) -> pa.Array:
         return cells.as_clean_text(column)
     except cells.CellError:  # lists and other nested values
         return column
+
+
+def _first_time(source: Source, column: Column) -> float:
+    for block in source.blocks([column.name]):
+        seconds = read_times(block, column)
+        if len(known := seconds[~np.isnan(seconds)]):
+            return float(known[0])
+    return 0.0
 
 
 def _sole_event_time(columns: list[Column], sample: dict[str, pa.Array]) -> str | None:

@@ -4,16 +4,14 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ctrkit.errors import DataError, SettingsError
-from ctrkit.features import cells
-from ctrkit.features.parser import Coders, Parser, read_column
+from ctrkit.features.parser import Coders, Parser, read_times
 from ctrkit.features.rows import LABEL, WEIGHT, Rows, list_parts
 from ctrkit.features.schema import CODED, Schema
-from ctrkit.io.part import Part
 from ctrkit.io.source import Block, Source
 from ctrkit.settings import Settings, duration
 
@@ -30,40 +28,62 @@ class Tally:
     late: int = 0
     until: float | None = None  # the last time whose clicks have all arrived
 
+    def add(self, other: dict[str, Any]) -> None:
+        """The `vars` of another process's."""
+        self.rows.update(other["rows"])
+        self.sums.update(other["sums"])
+        self.early, self.late = self.early + other["early"], self.late + other["late"]
+
     def marks(self) -> dict[str, str]:
         """The name of each file that has a click, and of all of them together, by its mark."""
         marks = {f"{self.rows.total()}:{self.sums.total():x}": "this log"} if self.sums else {}
         return marks | {f"{self.rows[name]}:{total:x}": name for name, total in self.sums.items()}
 
 
+def last_settled_time(source: Source, schema: Schema, settings: Settings) -> float | None:
+    """Under a label delay, the last time whose clicks have all arrived."""
+    if not settings.label_delay:
+        return None
+    if not schema.time:
+        raise SettingsError("label_delay needs the time of each event; name it with --time")
+    times = (
+        read_times(block, schema.column(schema.time)) for block in source.blocks([schema.time])
+    )
+    latest = max((np.fmax.reduce(own, initial=-np.inf) for own in times), default=-np.inf)
+    return float(latest) - duration("label_delay", settings.label_delay)
+
+
 class Intake:
     def __init__(
-        self, source: Source, schema: Schema, settings: Settings, since: float | None = None
+        self,
+        source: Source,
+        schema: Schema,
+        sample_negatives: float,
+        rng: np.random.Generator,
+        until: float | None = None,
+        since: float | None = None,
     ) -> None:
-        """Under a label delay, the rows up to the time `since` are left out too."""
-        self._source, self._schema, self.tally = source, schema, Tally()
-        self._share, self._since = settings.sample_negatives, since
-        self._rng = np.random.default_rng([settings.seed, 2])
-        self._names: dict[Part, str] = {}
-        for part in source.parts:
-            self._names[part] = part.name + " (again)" * (part.name in self._names.values())
-        if settings.label_delay:
-            self.tally.until = self._latest() - duration("label_delay", settings.label_delay)
+        """With `until`, only the times after `since` and up to that one are learned."""
+        if until == -np.inf:
+            raise DataError(f"{source.name} has no time in {schema.time!r}")
+        self._source, self._schema, self.tally = source, schema, Tally(until=until)
+        self._share, self._rng, self._since = sample_negatives, rng, since
 
     def read(self, parser: Parser, coders: Coders) -> Iterator[Rows]:
         for block, rows in parser.read_blocks(self._source, self._select):
             if len(clicks := np.flatnonzero(rows[LABEL] > 0)):
-                self.tally.sums[self._names[block.part]] += self._sum(rows, clicks, coders)
+                self.tally.sums[block.part.name] += self._sum(rows, clicks, coders)
             yield rows
 
     def _select(self, block: Block, targets: Rows) -> Rows:
         """Give a weight of 0 to the rows that are left out."""
         tally, kept = self.tally, np.ones(len(targets), bool)
-        tally.rows[self._names[block.part]] += len(targets)
+        tally.rows[block.part.name] += len(targets)
         if tally.until is not None:
-            times = self._times(block)
+            times = read_times(block, self._schema.column(self._schema.time))
             is_late, is_early = times > tally.until, times <= (self._since or -np.inf)
-            tally.late, tally.early = tally.late + is_late.sum(), tally.early + is_early.sum()
+            tally.late += int(is_late.sum())
+            tally.early += int(is_early.sum())
             kept = ~(is_late | is_early)
         if self._share < 1:
             has_click = targets[LABEL] > 0
@@ -73,21 +93,6 @@ class Intake:
         elif tally.until is None:
             return targets
         return Rows(targets.columns | {WEIGHT: targets.weights * kept})
-
-    def _times(self, block: Block) -> np.ndarray:
-        column = self._schema.column(self._schema.time)
-        return read_column(
-            block, column.name, partial(cells.as_seconds, time_format=column.time_format)
-        )
-
-    def _latest(self) -> float:
-        if not self._schema.time:
-            raise SettingsError("label_delay needs the time of each event; name it with --time")
-        blocks = self._source.blocks([self._schema.time])
-        latest = max((np.fmax.reduce(self._times(b), initial=-np.inf) for b in blocks), default=0)
-        if latest == -np.inf:
-            raise DataError(f"{self._source.name} has no time in {self._schema.time!r}")
-        return float(latest)
 
     def _sum(self, rows: Rows, clicks: np.ndarray, coders: Coders) -> int:
         vocabularies = {c.name: c.vocabulary for c in self._schema.features if c.kind in CODED}

@@ -48,7 +48,7 @@ class Parser:
     ) -> None:
         self.labels = LabelReader(schema.label_values)
         self._coders, self._learn = coders, learn
-        self._first_time: float | None = None
+        self._first_time = schema.first_time
         read = schema.inputs if labelled else schema.features
         self._readers: list[_Reader] = [(c.name, partial(self._feature, c)) for c in read]
         self._held = {(c.name, ""): held_code(c, coders) for c in schema.inputs if c not in read}
@@ -145,13 +145,15 @@ class Parser:
         return {key: list_array(lengths, values) for key, values in found.items()}
 
     def _order(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
-        """Times counted from the first one, which float32 holds finely enough to order rows."""
-        seconds = cells.as_seconds(raw, column.time_format)
-        if self._first_time is None and not np.isnan(seconds).all():
-            self._first_time = float(np.nanmin(seconds))
+        since = cells.as_seconds(raw, column.time_format) - self._first_time
         # A row without a time counts as old, so it is trained on and never held out.
-        since = np.nan_to_num(seconds - (self._first_time or 0), nan=-LARGEST)
-        return {TIME: since.astype(np.float32)}
+        return {TIME: np.nan_to_num(since, nan=-LARGEST).astype(np.float32)}
+
+
+def read_times(block: Block, column: Column) -> np.ndarray:
+    return read_column(
+        block, column.name, partial(cells.as_seconds, time_format=column.time_format)
+    )
 
 
 def held_code(position: Column, coders: Coders) -> np.ndarray:

@@ -82,6 +82,14 @@ def numbers_key(key: Key) -> Key:
     return key[0], NUMBERS
 
 
+def recoded(values: Values, codes: np.ndarray) -> Values:
+    """A column of codes, or of lists of them, with `codes[c]` for each `c`."""
+    if isinstance(values, np.ndarray):
+        return codes[values]
+    lengths, items = list_parts(values)
+    return list_array(lengths, codes[items])
+
+
 def list_array(lengths: np.ndarray, items: np.ndarray) -> pa.ListArray:
     offsets = np.zeros(len(lengths) + 1, np.int32)
     np.cumsum(lengths, dtype=np.int32, out=offsets[1:])

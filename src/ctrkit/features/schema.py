@@ -41,6 +41,7 @@ class Schema:
     time: str | None = None
     # The label's value for a click and for none, where they are not a usual pair.
     label_values: tuple[str, ...] = ()
+    first_time: float = 0.0  # counted from here, times fit float32 finely enough to order rows
 
     @property
     def features(self) -> list[Column]:
@@ -76,4 +77,4 @@ class Schema:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Schema":
         columns = tuple(Column(**column) for column in saved["columns"])
-        return cls(columns, saved["time"], tuple(saved["label_values"]))
+        return cls(columns, saved["time"], tuple(saved["label_values"]), saved["first_time"])

@@ -62,6 +62,11 @@ class Vocabulary:
             self._size = size
         return codes
 
+    def absorb(self, state: dict[str, Any]) -> np.ndarray:
+        """Learn another vocabulary's values, and return the code here of each of its codes."""
+        found = self.encode(_strings(**state), grow=True)
+        return np.concatenate([np.arange(FIRST_CODE, dtype=np.int32), found])
+
     def checksum(self) -> int:
         return zlib.crc32(self.state()["text"])
 

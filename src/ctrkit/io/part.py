@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -37,9 +38,20 @@ class Part(ABC):
     roles: Mapping[str, str] = {}
     # Whether a row names only the columns that it fills. `batches` then takes any name.
     omits_empty = False
+    _start: int = 0
+    _stop: int | None = None
 
     @abstractmethod
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
+
+    def cut_near(self, fraction: float) -> int | None:
+        """A place inside it for `between`, if it can be cut about so far along."""
+        return None
+
+    def between(self, start: int, stop: int | None) -> "Part":
+        piece = copy(self)
+        piece._start, piece._stop = start, stop
+        return piece
 
     def place(self, row: int) -> str:
         """Where a user finds the data row with this index."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,8 @@ import pyarrow as pa
 from ctrkit.errors import DataError, listing
 from ctrkit.io.formats import open_part
 from ctrkit.io.part import Expected, Part, limit_columns
-from ctrkit.io.paths import data_paths
+from ctrkit.io.paths import data_paths, is_stream
+from ctrkit.io.shares import share_of
 from ctrkit.io.sparse import SparseFile
 from ctrkit.io.tables import Frame
 from ctrkit.threads import read_ahead
@@ -42,7 +44,7 @@ class Block:
 
 class Source:
     def __init__(self, data: Any, expected: Expected, encoding: str = "utf-8") -> None:
-        paths = data_paths(data)
+        self._paths = paths = data_paths(data)
         self.parts = [open_part(path, expected, encoding) for path in paths] or [Frame(data)]
         for part in self.parts:
             _check_names(part)
@@ -51,6 +53,16 @@ class Source:
         self.columns = list(dict.fromkeys(name for part in named for name in part.columns))
         self.roles = {name: role for part in named for name, role in part.roles.items()}
         limit_columns(self.name, len(self.columns))
+
+    def share(self, rank: int, ranks: int) -> "Source":
+        """The same columns, but only one process's rows."""
+        if ranks == 1:
+            return self
+        if not self._paths or any(map(is_stream, self._paths)):
+            raise DataError("several processes cannot share a stream; give them files")
+        share, sizes = copy(self), [path.stat().st_size for path in self._paths]
+        share.parts = share_of(self.parts, sizes, rank, ranks)
+        return share
 
     def spelled(self, names: Sequence[str]) -> list[str]:
         return _required(names, self.name, self.columns)

@@ -40,10 +40,23 @@ class ParquetFile(Part):
         stored = [name for name in columns if name not in self._keys] or self.columns[:1]
         options = {"buffer_size": 1 << 18, "pre_buffer": False}
         with _reading(self.name), parquet.ParquetFile(self._path, **options) as file:
-            for batch in file.iter_batches(block_rows(columns), columns=stored):
+            groups = range(file.num_row_groups)[self._start : self._stop]
+            for batch in file.iter_batches(block_rows(columns), groups, stored):
                 for key in self._keys.keys() & set(columns):
                     batch = batch.append_column(key, pa.repeat(self._keys[key], len(batch)))
                 yield batch.select(columns)
+
+    def cut_near(self, fraction: float) -> int | None:
+        return round(fraction * len(self._group_sizes())) or None
+
+    def place(self, row: int) -> str:
+        return super().place(row + sum(self._group_sizes()[: self._start]))
+
+    def _group_sizes(self) -> list[int]:
+        from pyarrow import parquet
+
+        metadata = parquet.read_metadata(self._path)
+        return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
 
 
 class ArrowFile(Part):

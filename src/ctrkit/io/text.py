@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import accumulate, islice, takewhile
 from pathlib import Path
 
 import pyarrow as pa
@@ -49,11 +49,14 @@ class TextFile(Part):
         if next(self._data_records(), None) is None:
             return
         try:
+            stream = pa.input_stream(self._file.path)
+            if self._start or self._stop:
+                stream = stream.get_stream(self._start, (self._stop or stream.size()) - self._start)
             reader = arrow_csv.open_csv(
-                pa.input_stream(self._file.path),
+                stream,
                 arrow_csv.ReadOptions(
                     column_names=self.columns,
-                    skip_rows=self._header_end,
+                    skip_rows=0 if self._start else self._header_end,
                     block_size=MAX_BYTES,
                     encoding=self._file.encoding.removesuffix("-sig").replace("utf-8", "utf8"),
                 ),
@@ -78,9 +81,28 @@ class TextFile(Part):
         except (pa.ArrowInvalid, UnicodeError, OSError) as error:
             raise DataError(self._explain(error)) from None
 
+    def cut_near(self, fraction: float) -> int | None:
+        """The start of a line, unless a quoted cell may be open there."""
+        with pa.input_stream(self._file.path) as file:
+            if not file.seekable() or self._file.encoding != "utf-8":
+                return None
+            wanted = int(fraction * file.size())
+            start = max(wanted - MAX_BYTES, 0)
+            before, after = file.read_at(wanted - start, start), file.read_at(MAX_BYTES, wanted)
+        rest, _, coming = after.partition(b"\n")
+        lines = (before + rest).split(b"\n")[bool(start) :]
+        is_open = self._quoted and any(line.count(b'"') % 2 for line in lines)
+        # Arrow wants a row in each piece.
+        has_rows = coming.strip() and any(map(bytes.strip, lines[self._header_end :]))
+        return wanted + len(rest) + 1 if has_rows and not is_open else None
+
     def place(self, row: int) -> str:
         # Arrow counts records, but people look for lines.
-        line, _ = next(islice(self._data_records(), row, None))
+        with self._file.path.open("rb") as file:
+            starts = accumulate(map(len, file), initial=0)
+            skipped = sum(1 for _ in takewhile(self._start.__gt__, starts))
+        own = (start for start, _ in self._data_records() if start > skipped)
+        line = next(islice(own, row, None))
         return f"{self.name}, line {line}"
 
     def _records(self) -> Iterator[tuple[int, int, list[str]]]:

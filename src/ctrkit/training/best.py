@@ -27,14 +27,15 @@ class BestWeights:
             kind = tensor.new_empty(0, device="cpu").numpy().dtype
             arrays.append(np.memmap(self._file, kind, "r", start, tuple(tensor.shape)))
             start += tensor.nbytes
-        return {"arrays": arrays}
+        return {"arrays": [*map(self._predictor.whole_of, arrays[:1]), *arrays[1:]]}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._write(state["arrays"])
+        arrays = state["arrays"]
+        self._write([*map(self._predictor.share_of, arrays[:1]), *arrays[1:]])
 
     def _write(self, arrays: list[np.ndarray]) -> None:
         self._file.seek(0)
         for array in arrays:
-            self._file.write(array.reshape(-1).data)
+            self._file.write(np.ascontiguousarray(array).reshape(-1).data)
         self._file.flush()
         self._is_kept = bool(arrays)

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
-from ctrkit import artifact
+from ctrkit import artifact, cluster
 from ctrkit.errors import ModelFileError, SettingsError, listing
 from ctrkit.files import check_output, remove_scraps
 from ctrkit.reporter import Reporter
@@ -58,6 +58,8 @@ class Checkpoint:
     def open(self, resume: bool, reporter: Reporter) -> None:
         assert self._path
         check_output(self._path)
+        if resume and len(set(cluster.everyones(self._path.exists()))) > 1:
+            raise SettingsError(f"only some processes see {self._path}; put it on a shared disk")
         if not self._path.exists():
             if resume:
                 reporter.say(f"There is no {self._path}, so training starts from the beginning.")
@@ -93,12 +95,13 @@ class Checkpoint:
 
     def watch(self, *_: Any) -> None:
         """Between two steps."""
-        if not self._path or (started := monotonic()) < self._due:
+        if not self._path or not cluster.anyone((started := monotonic()) >= self._due):
             return
         parts = {name: part.state() for name, part in self._parts.items()}
-        remove_scraps(self._path)
-        state = {"identity": self._identity(), "parts": parts, "results": self._results}
-        artifact.write(state, self._path)
+        if not cluster.rank:
+            remove_scraps(self._path)
+            state = {"identity": self._identity(), "parts": parts, "results": self._results}
+            artifact.write(state, self._path)
         wait = max(_USUAL_SECONDS, _WORK_PER_SAVE * (monotonic() - started))
         self._due = monotonic() + (wait if self._every is None else self._every)
 
@@ -114,7 +117,7 @@ class Checkpoint:
                 part.restore(self._saved.pop(name))
 
     def _load(self, path: Path) -> None:
-        state, own = artifact.read(path), self._identity()
+        state, own = artifact.read(path, mapped=True), self._identity()
         if "identity" not in state:
             raise ModelFileError(f"{path} is not a checkpoint")
         before, now = state["identity"]["settings"], own["settings"]

@@ -3,16 +3,19 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ctrkit import cluster
 from ctrkit.analysis.suspicions import differences, perfect_predictors
-from ctrkit.errors import DataError, SettingsError
+from ctrkit.errors import DataError, SettingsError, listing
 from ctrkit.features.cache import Cut, RowCache, scratch_file
 from ctrkit.features.infer import infer_schema
-from ctrkit.features.intake import Intake, Tally
+from ctrkit.features.intake import Intake, Tally, last_settled_time
 from ctrkit.features.parser import Coders, Parser, new_coders
 from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import LABEL, LOT, TIME, Key, Rows
@@ -23,6 +26,8 @@ from ctrkit.io.source import Source
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Settings
 from ctrkit.threads import read_ahead
+from ctrkit.training.distributed.cache import SharedCache
+from ctrkit.training.distributed.reading import merge_vocabularies, pooled
 
 _HELD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 200_000
@@ -83,7 +88,8 @@ def prepare(
 def cache_rows(
     blocks: Iterator[Rows], settings: Settings, rng: np.random.Generator, cleanup: ExitStack
 ) -> Subset:
-    cache = RowCache(cleanup.enter_context(scratch_file(settings.cache_dir)), rng)
+    kind = SharedCache if cluster.size > 1 else RowCache
+    cache = kind(cleanup.enter_context(scratch_file(settings.cache_dir)), rng)
     for rows in blocks:
         cache.append(rows)
     cache.flush()
@@ -108,25 +114,35 @@ def _split(
         raise SettingsError("name the column to predict with --label")
     valid_source = None if valid is None else Source(valid, schema.expected(), settings.encoding)
     coders = new_coders(schema, settings.hash_buckets)
-    parser = Parser(schema, coders, labelled=True, learn=True)
-    intake = Intake(source, schema, settings)
+    share = source.share(cluster.rank, cluster.size)
+    parser, until = Parser(schema, coders, labelled=True, learn=True), None
+    if settings.label_delay:
+        until = max(cluster.everyones(last_settled_time(share, schema, settings)))
+    sampling = np.random.default_rng([settings.seed, 2, cluster.rank])
+    intake = Intake(share, schema, settings.sample_negatives, sampling, until)
     blocks = reporter.reading(read_ahead(intake.read(parser, coders)))
-    everything = cached(blocks if valid_source else _with_lots(blocks, splitting))
-    reporter.left_out(intake.tally)
+    blocks = pooled(blocks, settings.cache_dir, partial(merge_vocabularies, schema, coders))
+    everything, tally = (
+        cached(blocks if valid_source else _with_lots(blocks, splitting)),
+        Tally(until=until),
+    )
+    for own in cluster.everyones(vars(intake.tally)):
+        tally.add(own)
+    reporter.left_out(tally)
     profile = profile_of(everything.windows())
     _require_both_classes(profile, source)
-    schema = screen(replace(schema, label_values=tuple(parser.labels.values)), profile)
+    schema = screen(replace(schema, label_values=_label_values(parser)), profile)
     if position := schema.named("position"):
         slot = _busiest_slot(position, coders, everything)
         schema = schema.changed(position, held_at=slot, reason=f"scored as {slot!r}")
     reporter.columns(schema.columns)
     if not schema.features:
         raise DataError(f"{source.name} has no column to learn from besides the label")
-    whole = Dataset(
-        schema, coders, everything, profile, everything, profile, None, intake.tally, []
-    )
+    whole = Dataset(schema, coders, everything, profile, everything, profile, None, tally, [])
     if valid_source:
-        validation = cached(Parser(schema, coders, labelled=True).read(valid_source))
+        share = valid_source.share(cluster.rank, cluster.size)
+        blocks = Parser(schema, coders, labelled=True).read(share)
+        validation = cached(pooled(blocks, settings.cache_dir, None))
         if not validation.rows:
             raise DataError(f"{valid_source.name} has no rows to validate on")
         rate = settings.valid_negative_rate or _likelier_rate(
@@ -148,6 +164,13 @@ def _split(
     reporter.say(f"Holding out {held_out.rows:,} rows for validation: {how}.")
     train = replace(train, rows=train_profile.rows)
     return replace(whole, train=train, train_profile=train_profile, valid=held_out)
+
+
+def _label_values(parser: Parser) -> tuple[str, ...]:
+    values = tuple(dict.fromkeys(chain(*cluster.everyones(parser.labels.values))))
+    if len(values) > 2:
+        raise DataError(f"the label has more than two values: {listing(values)}")
+    return values
 
 
 def _busiest_slot(position: str, coders: Coders, rows: Subset) -> str:

@@ -1,5 +1,7 @@
 """A gradient step in PyTorch operations, which a GPU records once and then replays."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -27,13 +29,10 @@ class DeviceLearner(Learner):
     ) -> None:
         moved = predictor.to(device)
         super().__init__(moved, plan, epoch_rows)
-        assert isinstance(moved.table, DeviceTable)
-        self._sparse = self._optimizer(moved.table)
+        self._sparse = self._optimizer(moved.own_table)
         self._rate, self._loss = self._dense.new_zeros(2, 1)
 
-    def batches(self, bags: Bags, labels: np.ndarray, weights: np.ndarray) -> list[Packed]:
-        counts = np.diff(bags.bounds(self._plan.batch_size))
-        targets = np.stack([labels, weights / counts.astype(np.float32).repeat(counts)])
+    def batches(self, bags: Bags, targets: np.ndarray) -> list[Packed]:
         return pack(bags, targets, self._plan.batch_size, self._dense.device)
 
     def settle(self) -> None:
@@ -45,16 +44,22 @@ class DeviceLearner(Learner):
     def _optimizer(self, table: DeviceTable) -> DeviceOptimizer:
         return DeviceOptimizer(table, self._ftrl)
 
-    def _descend(self, batch: Packed, rate: float) -> int:
+    def _descend(self, batch: Any, rate: float) -> int:
         self._rate.fill_(rate)
         self._run(batch)
         return batch.examples
 
     def _run(self, batch: Packed) -> None:
         bags, targets = batch.unpack()
-        step = Step.at(self._steps.add_(1), self._rate, self._plan.penalty)
+        step = self._next_step(self._rate)
         with self._sparse.stepping(bags, step) as embedded:
-            self._loss += self._backward(embedded, *targets)
+            self._loss += self._backward(embedded, targets)
+        self._update_dense(step)
+
+    def _next_step(self, rate: Any) -> Step:
+        return Step.at(self._steps.add_(1), rate, self._plan.penalty)
+
+    def _update_dense(self, step: Step) -> None:
         adam(self._dense, self._dense_moments, self._dense_gradients, step)
         self._dense_gradients.zero_()
 
@@ -70,9 +75,9 @@ class CudaLearner(DeviceLearner):
         self._seen: set[Shape] = set()
         self._graphs: dict[Shape, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
 
-    def batches(self, bags: Bags, labels: np.ndarray, weights: np.ndarray) -> list[Packed]:
+    def batches(self, bags: Bags, targets: np.ndarray) -> list[Packed]:
         with self._uploading:
-            batches = super().batches(bags, labels, weights)
+            batches = super().batches(bags, targets)
         batches[0].record.record_stream(self._stream)  # they all share this memory
         self._uploading.record_event(uploaded := torch.cuda.Event(blocking=True))
         uploaded.synchronize()

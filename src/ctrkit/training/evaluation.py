@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from ctrkit import cluster
 from ctrkit.analysis.blending import member_shares
 from ctrkit.analysis.calibration import sigmoid
 from ctrkit.analysis.metrics import Metrics, Scored, measure
@@ -18,7 +19,11 @@ from ctrkit.training.predictor import Predictor, mean_logits
 def collect(
     scorer: Callable[[Bags], np.ndarray], encoder: Encoder, blocks: Iterable[Rows], threads: int = 1
 ) -> Scored:
-    pieces = [scored(rows, scorer(encoder.encode(rows, threads=threads))) for rows in blocks]
+    """Every process is given the same blocks, and scores a slice of each."""
+    pieces = []
+    for rows in blocks:
+        own = scorer(encoder.encode(rows.slice(*cluster.span(len(rows))), threads=threads))
+        pieces.append(scored(rows, np.concatenate(cluster.everyones(own))))
     if not pieces:
         raise DataError("there are no rows to evaluate")
     return Scored.concatenate(pieces)

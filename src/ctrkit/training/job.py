@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ctrkit import cluster
 from ctrkit.analysis.calibration import Calibrator
 from ctrkit.analysis.metrics import Metrics, population
 from ctrkit.errors import DataError
@@ -28,6 +29,7 @@ from ctrkit.training.checkpoint import Checkpoint
 from ctrkit.training.cpu_learner import CpuLearner
 from ctrkit.training.dataset import Dataset, Subset, prepare
 from ctrkit.training.device_learner import CudaLearner
+from ctrkit.training.distributed.learners import ShardedCpuLearner, ShardedDeviceLearner
 from ctrkit.training.evaluation import blend, collect
 from ctrkit.training.fitted import Fitted, Learned
 from ctrkit.training.learner import Learner
@@ -160,12 +162,14 @@ class Job:
             self.reporter.say("Learning from the held-out rows too.")
             with training(encoder, plan, self.device):
                 members = [self._take_in_held_out(members.pop(0), encoder) for _ in runs]
+        held = cluster.everyones(len(members[0].loop.learner.predictor.table.weights))
         fitted = Fitted.of(plan, encoder, [member.loop for member in members])
         ended = time.perf_counter()
         summary = {
             **(ensemble.metrics or {}),
             "population": population(data.valid.kept_negatives if data.valid else 1),
             "device": str(self.device),
+            "table_rows_by_process": held,
             "training_rows": (data.train if plan.calibrate else data.everything).rows,
             "epochs": sum(run.best_epoch for run in runs) / len(runs),
             "rows_per_second": sum(run.rows for run in runs) / sum(run.seconds for run in runs),
@@ -207,9 +211,10 @@ class Job:
 
 
 def new_learner(predictor: Predictor, plan: Plan, rows: int, device: torch.device) -> Learner:
+    is_sharded = cluster.size > 1
     if device.type == "cuda":
-        return CudaLearner(predictor, plan, rows, device)
-    return CpuLearner(predictor, plan, rows)
+        return (ShardedDeviceLearner if is_sharded else CudaLearner)(predictor, plan, rows, device)
+    return (ShardedCpuLearner if is_sharded else CpuLearner)(predictor, plan, rows)
 
 
 def _next_member(plan: Plan, members: list[Member]) -> Plan:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from ctrkit.embedding.table import Embedded
-from ctrkit.embedding.updates import Ftrl
+from ctrkit.embedding.updates import Ftrl, Step
 from ctrkit.features.bags import Bags
+from ctrkit.features.cache import RowCache, Window
+from ctrkit.features.rows import Rows
 from ctrkit.settings import Plan
+from ctrkit.threads import map_ahead, map_in_rounds
 from ctrkit.training.averaging import Average
 from ctrkit.training.predictor import Predictor
+
+Task = tuple[Window, int]  # and the seed of its encoding
+# Rows, a seed and threads to bags and targets: the labels, and each row's weight in its batch.
+Encode = Callable[[Rows, int, int], tuple[Bags, np.ndarray]]
+_BY_ROW = ("table_moments", "table_last_steps")
 
 
 class Learner(ABC):
@@ -35,12 +43,31 @@ class Learner(ABC):
         self._dense_moments = self._dense.new_zeros(2, len(self._dense))
         self._steps = self._dense.new_zeros(1, dtype=torch.int32)
 
+    def feed(
+        self, cache: RowCache, tasks: Iterator[Task], encode: Encode, threads: int
+    ) -> Generator[Sequence[Any]]:
+        """For each window, the batches that `step` takes."""
+        feeders = min(threads, self.most_feeders)
+
+        def prepared(task: Task) -> Sequence[Any]:
+            rows = cache.read(task[0])
+            return self.batches(*encode(rows, task[1], threads // feeders)) if len(rows) else ()
+
+        return (map_ahead if self.reads_ahead else map_in_rounds)(prepared, tasks, feeders)
+
     @abstractmethod
-    def batches(self, bags: Bags, labels: np.ndarray, weights: np.ndarray) -> Sequence[Any]:
+    def batches(self, bags: Bags, targets: np.ndarray) -> Sequence[Any]:
         """Cut encoded rows into what `step` takes."""
 
     @abstractmethod
     def _descend(self, batch: Any, rate: float) -> int: ...
+
+    @abstractmethod
+    def _next_step(self, rate: Any) -> Step: ...
+
+    @abstractmethod
+    def _update_dense(self, step: Step) -> None:
+        """Step the network's weights, and clear their gradients."""
 
     def step(self, batch: Any, rate: float) -> int:
         """Descend the mean of the examples' weighted losses, and return their count."""
@@ -64,11 +91,13 @@ class Learner(ABC):
             live.copy_(mean)
 
     def optimizer_state(self) -> dict[str, np.ndarray]:
-        return {name: value.numpy(force=True) for name, value in self._optimizer_tensors().items()}
+        state = {name: value.numpy(force=True) for name, value in self._optimizer_tensors().items()}
+        return state | {name: self.predictor.whole_of(state[name]) for name in _BY_ROW}
 
     def restore_optimizer(self, state: Mapping[str, np.ndarray]) -> None:
         for name, tensor in self._optimizer_tensors().items():
-            tensor.copy_(torch.from_numpy(state[name]))
+            own = self.predictor.share_of(state[name]) if name in _BY_ROW else state[name]
+            tensor.copy_(torch.from_numpy(own))
 
     def state(self) -> dict[str, Any]:
         state = {"live": self.predictor.state(), "optimizer": self.optimizer_state()}
@@ -87,8 +116,8 @@ class Learner(ABC):
             "network_moments": self._dense_moments,
         }
 
-    def _backward(self, batch: Embedded, labels: Tensor, weights: Tensor) -> Tensor:
-        is_bf16 = self._plan.precision == "bf16"
+    def _backward(self, batch: Embedded, targets: Tensor) -> Tensor:
+        (labels, weights), is_bf16 = targets, self._plan.precision == "bf16"
         with torch.autocast(labels.device.type, torch.bfloat16, enabled=is_bf16):
             loss = self.predictor.network.loss(batch, self._offset, labels, weights)
         loss.backward()

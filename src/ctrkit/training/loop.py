@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count, islice
@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from ctrkit.analysis.metrics import Metrics
+from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fields.base import Training
 from ctrkit.features.rows import LABEL, Rows
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan
-from ctrkit.threads import map_ahead, map_in_rounds
 from ctrkit.training.best import BestWeights
 from ctrkit.training.dataset import Subset
 from ctrkit.training.evaluation import evaluate
@@ -115,29 +115,25 @@ class Loop:
                 yield is_due
 
     def _batches(self, train: Subset, run: Run, rng: np.random.Generator) -> Generator[Any]:
-        learner, least_rows = self.learner, self.learner.window_batches * self.plan.batch_size
-        feeders = min(self.threads, learner.most_feeders)
-
-        def prepared(task: tuple[Callable[[], Rows], int]) -> Sequence[Any]:
-            read, seed = task
-            if not len(rows := read()):
-                return ()
-            training = Training(True, seed, self.plan.unknown_prior)
-            bags = self.encoder.encode(rows, training, self.threads // feeders)
-            return learner.batches(bags, rows[LABEL], rows.weights / np.float32(self.mean_weight))
-
+        least_rows = self.learner.window_batches * self.plan.batch_size
         tasks = (
-            (read, int(rng.integers(2**62)))
+            (window, int(rng.integers(2**62)))
             for _ in count()
-            for read in train.cache.readers(rng, where=train.where, least_rows=least_rows)
+            for window in train.cache.plan(rng, train.where, least_rows)
         )
-        feed = map_ahead if learner.reads_ahead else map_in_rounds
-        with closing(feed(prepared, islice(tasks, run.window, None), feeders)) as windows:
+        left = islice(tasks, run.window, None)
+        with closing(self.learner.feed(train.cache, left, self._encode, self.threads)) as windows:
             for batches in windows:
                 for batch in batches[run.batch :]:
                     run.batch += 1
                     yield batch
                 run.window, run.batch = run.window + 1, 0
+
+    def _encode(self, rows: Rows, seed: int, threads: int) -> tuple[Bags, np.ndarray]:
+        bags = self.encoder.encode(rows, Training(True, seed, self.plan.unknown_prior), threads)
+        counts = np.diff(bags.bounds(self.plan.batch_size))
+        weights = rows.weights / np.float32(self.mean_weight) / counts.astype("f").repeat(counts)
+        return bags, np.stack([rows[LABEL], weights])
 
     def _validate(self, valid: Subset) -> Metrics:
         return evaluate([self.learner.averaged], self.encoder, valid.unsampled(), self.threads)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from ctrkit import cluster
 from ctrkit.embedding.device.table import DeviceTable
+from ctrkit.embedding.sharded import ShardedTable
 from ctrkit.embedding.table import Table
 from ctrkit.errors import SettingsError
 from ctrkit.features.bags import Bags
@@ -19,7 +21,7 @@ from ctrkit.settings import Plan
 
 @dataclass
 class Predictor:
-    table: Table | DeviceTable
+    table: Table | DeviceTable | ShardedTable
     network: Network
     offset: float  # the logit of the true click rate, so that a new network starts calibrated
     share: float = 1.0  # its weight among the members
@@ -27,6 +29,9 @@ class Predictor:
     @classmethod
     def new(cls, encoder: Encoder, plan: Plan, offset: float) -> "Predictor":
         table, network = _build(encoder, plan)
+        if cluster.size > 1:
+            rows, deviation = encoder.table_rows, plan.initial_deviation
+            return cls(ShardedTable.new(table, rows, deviation, plan.cache_dir), network, offset)
         table.initialise(encoder.table_rows, plan.initial_deviation)
         return cls(table, network, offset)
 
@@ -34,9 +39,22 @@ class Predictor:
     def device(self) -> torch.device:
         return torch.as_tensor(self.table.weights).device
 
+    @property
+    def own_table(self) -> Any:
+        """The rows that this process holds."""
+        return self.table.own if isinstance(self.table, ShardedTable) else self.table
+
+    def whole_of(self, by_row: np.ndarray) -> np.ndarray:
+        return self.table.whole_of(by_row) if isinstance(self.table, ShardedTable) else by_row
+
+    def share_of(self, by_row: np.ndarray) -> np.ndarray:
+        return self.table.share_of(by_row) if isinstance(self.table, ShardedTable) else by_row
+
     def to(self, device: torch.device) -> "Predictor":
-        assert isinstance(self.table, Table)
-        return replace(self, table=DeviceTable(self.table, device), network=self.network.to(device))
+        table: Any = DeviceTable(self.own_table, device)
+        if isinstance(self.table, ShardedTable):
+            self.table.own, table = table, self.table
+        return replace(self, table=table, network=self.network.to(device))
 
     def logits(self, bags: Bags) -> torch.Tensor:
         self.network.eval()
@@ -51,11 +69,12 @@ class Predictor:
     def state(self) -> dict[str, Any]:
         table, *network = (tensor.numpy(force=True) for tensor in self.tensors())
         named = dict(zip(self.network.state_dict(), network, strict=True))
-        return {"table": table, "network": named, "offset": self.offset, "share": self.share}
+        weights = {"table": self.whole_of(table), "network": named}
+        return weights | {"offset": self.offset, "share": self.share}
 
     def restore(self, state: dict[str, Any]) -> None:
         """In place, since an optimizer may hold the tensors."""
-        saved = [state["table"], *state["network"].values()]
+        saved = [self.share_of(state["table"]), *state["network"].values()]
         for tensor, array in zip(self.tensors(), saved, strict=True):
             tensor.copy_(torch.from_numpy(array))
         self.share = state["share"]
@@ -78,9 +97,9 @@ def mean_logits(members: Sequence[Predictor], bags: Bags) -> np.ndarray:
 
 
 def table_bytes(encoder: Encoder, plan: Plan) -> int:
-    """In training: each member's weights, their two moments, and their average."""
+    """In training, in one process: each member's weights, their moments, and their average."""
     copies = plan.members * (3 + bool(plan.averaging))
-    return 4 * copies * encoder.table_rows * _build(encoder, plan)[0].width
+    return 4 * copies * encoder.table_rows * _build(encoder, plan)[0].width // cluster.size
 
 
 def _build(encoder: Encoder, plan: Plan) -> tuple[Table, Network]:

@@ -45,7 +45,7 @@ def using_hardware(settings: Settings) -> Iterator[tuple[torch.device, int]]:
 @contextmanager
 def training(encoder: Encoder, plan: Plan, device: torch.device) -> Iterator[None]:
     try:
-        with _seeded(plan.seed, device):
+        with seeded(plan.seed, device):
             yield
     except torch.OutOfMemoryError:
         raise SettingsError(
@@ -57,7 +57,7 @@ def training(encoder: Encoder, plan: Plan, device: torch.device) -> Iterator[Non
 
 
 @contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
     gpus = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(devices=gpus), torch.enable_grad():
         torch.default_generator.manual_seed(seed)

@@ -13,7 +13,7 @@ from ctrkit.analysis.metrics import Scored, measure, population
 from ctrkit.errors import DataError, SettingsError, suggestion
 from ctrkit.features.fitting import usual_rows
 from ctrkit.features.growth import Rearranged, compact, expired, grown, widened
-from ctrkit.features.intake import Intake
+from ctrkit.features.intake import Intake, last_settled_time
 from ctrkit.features.parser import Parser
 from ctrkit.features.profile import profile_of
 from ctrkit.io.source import Source
@@ -29,7 +29,8 @@ from ctrkit.training.loop import Loop, Run
 from ctrkit.training.predictor import Predictor
 from ctrkit.training.runtime import training, using_hardware
 
-_RATE_SHARE = 0.5  # of the first training's
+# Of the first rate. The other presets train at a high one, whose noise their averaging removes.
+_RATE_SHARES = {"plain": 1.0, "auto": 0.25, "best": 0.25}
 _LEAST_USUAL_ROWS = 1000  # a smaller log says too little of what is usual
 
 
@@ -50,7 +51,8 @@ def update(
     )
     with using_hardware(log) as (device, threads), ExitStack() as cleanup:
         source = Source(data, schema.expected(), log.encoding)
-        intake = Intake(source, schema, log, None if again else old.learned.until)
+        times = last_settled_time(source, schema, log), None if again else old.learned.until
+        intake = Intake(source, schema, log.sample_negatives, shuffling.spawn(1)[0], *times)
         parsed = intake.read(
             Parser(schema, encoder.coders, labelled=True, learn=True), encoder.coders
         )
@@ -128,7 +130,7 @@ def _settings_of_log(plan: Plan, given: Mapping[str, Any]) -> Plan:
         )
     inherited = ("label_delay", "sample_negatives", "min_count", "batch_size", "seed")
     usual = {name: getattr(plan, name) for name in inherited}
-    usual |= {"epochs": 1, "learning_rate": _RATE_SHARE * plan.learning_rate}
+    usual |= {"epochs": 1, "learning_rate": _RATE_SHARES[plan.preset] * plan.learning_rate}
     return make_settings(usual | given)
 
 

@@ -33,6 +33,12 @@ class DeviceOptimizer:
         gradients = torch.zeros_like(weights)
         if found.grad is not None:
             gradients = gradients.index_add_(0, entries, found.grad).index_select(0, entries)
+        self._update(rows, weights, gradients, step)
+
+    def update_rows(self, rows: Tensor, gradients: Tensor, step: Step) -> None:
+        self._update(rows, self.table.weights.index_select(0, rows), gradients, step)
+
+    def _update(self, rows: Tensor, weights: Tensor, gradients: Tensor, step: Step) -> None:
         moments = self.moments.index_select(0, rows)
         if self._ftrl:
             z, n = moments[:, :, -1].T

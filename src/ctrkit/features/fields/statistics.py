@@ -21,6 +21,8 @@ from ctrkit.threads import thread_map
 # With small folds, a network that knows an id's total could subtract its way to the label.
 _FOLDS = 4
 _PERIODS = 32
+# Finer periods in a short log would teach a model to count on fresher totals than it will have.
+_UPDATE_PERIODS = 8
 # The click rate is smoothed twice, by adding this many average clicks.
 _SMOOTHINGS = (0.5, 5.0)
 _COUNT_SCALE = 0.3
@@ -126,7 +128,8 @@ def fit_statistics(
     pasts: list[Past | None] = [None] * len(plans)
     if timed:
         times = next(iter(windows()))[TIME]
-        starts = np.quantile(times, np.arange(1, _PERIODS) / _PERIODS, method="higher")
+        periods = _UPDATE_PERIODS if count else _PERIODS
+        starts = np.quantile(times, np.arange(1, periods) / periods, method="higher")
         pasts = [Past(starts) for _ in plans]
     for rows in windows():
 

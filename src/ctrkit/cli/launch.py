@@ -1,0 +1,27 @@
+"""Running a command under torchrun."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+
+from ctrkit.errors import SettingsError
+
+_SHARED = ("train", "predict", "evaluate")
+
+
+@contextmanager
+def launched(command: list[str]) -> Iterator[None]:
+    """Only the first process speaks, except of its own errors."""
+    if os.environ.get("WORLD_SIZE", "1") == "1" or "TORCHELASTIC_RUN_ID" not in os.environ:
+        yield
+        return
+    if not set(command) <= set(_SHARED):
+        raise SettingsError(f"only {', '.join(_SHARED)} run in several processes")
+    from ctrkit import cluster
+
+    with cluster.joined(), ExitStack() as stack:
+        if cluster.rank:
+            stack.enter_context(redirect_stdout(io.StringIO()))
+            stack.enter_context(redirect_stderr(io.StringIO()))
+        yield
