@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,8 @@ WINDOW_CELLS = 3000  # as in the worker
 LOG, TEST = click_log(1500), click_log(300, seed=1)
 LOG["at"] = pd.date_range("2025-01-01", periods=len(LOG), freq="min")
 TEST["at"] = LOG["at"]
+for log in (LOG, TEST):
+    log["buy"] = (log["price"] < 0.5) * 1
 FEW_STEPS = "--label click --embedding-dim 4 --hidden 16 --epochs 1 --batch-size 200 --dropout 0"
 FEW_STEPS += " --precision fp32 --device cpu --json"
 CASES = {
@@ -31,6 +35,7 @@ CASES = {
     "ftrl": "log.parquet --model lr --first-order-optimizer ftrl --hash-buckets 50 --calibrate",
     "ffm": "log.csv.gz --model ffm --preset plain --crosses site*user_id --position user_id",
     "tiny": "tiny.csv --preset plain --batch-size 2 --min-count 1",
+    "targets": "log.csv --label click,buy --histories tags:site --members 1 --epochs 2",
     "device": "log.csv --preset plain --first-order-optimizer ftrl",
 }
 
@@ -141,7 +146,9 @@ def test_a_restart_loses_no_row_and_another_number_of_ranks_resumes(folder, alon
 
 
 def test_a_mistake_in_one_share_stops_all_and_names_its_line(folder):
-    (folder / "bad.csv").write_text((folder / "log.csv").read_text() + "1,s1,free,3,a,2025-01-01\n")
+    (folder / "bad.csv").write_text(
+        (folder / "log.csv").read_text() + "1,s1,free,3,a,2025-01-01,0\n"
+    )
     ended = torchrun(folder, 2, "-m", "ctrkit", "train", "bad.csv", "--label", "click")
     assert ended.returncode
     assert "error: bad.csv, line 1502, column 'price'" in ended.stderr
@@ -177,3 +184,46 @@ def test_one_large_file_is_divided_evenly(folder):
         assert rows == pytest.approx(len(LOG) / 4, rel=0.05)
     with pytest.raises(DataError, match="give them files"):
         Source(LOG, Expected()).share(0, 2)
+
+
+@pytest.mark.skipif(
+    not shutil.which("ip") or os.geteuid() != 0, reason="needs root and iproute2, for namespaces"
+)
+def test_two_network_namespaces_survive_a_killed_worker(folder, alone):
+    command = f"train uneven {FEW_STEPS} --epochs 3 --members 1 --resume --checkpoint-every 0"
+    hosts = [f"ctrkit{os.getpid()}{side}" for side in "ab"]
+
+    def ip(words):
+        subprocess.run(["ip", *words.split()], check=True)
+
+    with ExitStack() as cleanup:
+        for host in hosts:
+            if subprocess.run(["ip", "netns", "add", host]).returncode:
+                pytest.skip("network namespaces are not allowed here")
+            cleanup.callback(ip, f"netns delete {host}")
+        ip(f"-n {hosts[0]} link add wire type veth peer name wire netns {hosts[1]}")
+        agents = []
+        for number, host in enumerate(hosts, 1):
+            ip(f"-n {host} address add 10.0.0.{number}/24 dev wire")
+            for link in ("lo", "wire"):
+                ip(f"-n {host} link set {link} up")
+            launcher = f"-m torch.distributed.run --nnodes=2 --node-rank={number - 1}"
+            launcher += " --master-addr=10.0.0.1 --max-restarts=3"
+            work = [WORKER, json.dumps({"killed at 9": f"{command} --out hosts.ctr"})]
+            agent = subprocess.Popen(
+                ["ip", "netns", "exec", host, sys.executable, *launcher.split(), *work],
+                env=os.environ | {"GLOO_SOCKET_IFNAME": "wire"},
+            )
+            cleanup.callback(agent.terminate)
+            agents.append(agent)
+        assert [agent.wait(200) for agent in agents] == [0, 0]
+    assert Path("killed at 9").exists()
+    shared, single = (
+        ctrkit.load("hosts.ctr"),
+        ctrkit.load(alone(f"{command} --out one.ctr")["model"]),
+    )
+    np.testing.assert_allclose(shared.predict(TEST), single.predict(TEST), atol=1e-4)
+    ours, theirs = (
+        model._fitted.optimizer_states[0]["table_last_steps"] for model in (shared, single)
+    )
+    np.testing.assert_array_equal(ours, theirs)

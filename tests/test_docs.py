@@ -24,5 +24,5 @@ def test_example(name, tmp_path, monkeypatch):
     click_log().to_csv("clicks.csv", index=False)
     Path("example.py").write_text(EXAMPLES[name])
     with patch.dict(MODELS):  # an example may register a model
-        model = runpy.run_path("example.py")["model"]
-    assert model.evaluate(click_log(seed=1))["auc"] > 0.7
+        model = runpy.run_path("example.py").get("model")
+    assert model.evaluate(click_log(seed=1))["auc"] > 0.7 if model else "assert " in EXAMPLES[name]

@@ -267,7 +267,9 @@ def test_large_tables_go_to_a_mapped_file_that_is_never_rewritten(large, tmp_pat
 
 def test_an_export_that_scores_wrongly_is_not_saved(large, tmp_path, monkeypatch):
     (tmp_path / "m.onnx").write_text("the old one")
-    monkeypatch.setattr(type(model._fitted), "probabilities", lambda _, rows: np.zeros(len(rows)))
+    monkeypatch.setattr(
+        type(large[0]._fitted), "probabilities", lambda _, rows: np.zeros(len(rows))
+    )
     with pytest.raises(ModelFileError, match="off, so it was not saved"):
         large[0].export(tmp_path / "m.onnx", external_data=True)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["the old one"]

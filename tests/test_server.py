@@ -287,3 +287,23 @@ def test_a_model_file_is_served_and_sigterm_drains(model, tmp_path):
         assert waiting.recv(1000).startswith(b"HTTP/1.1 200")
         assert client.process.wait(60) == 0
     assert not list(scratch.glob("ctrkit-*"))
+
+
+def test_several_targets_and_a_history(tmp_path):
+    log = click_log(600).assign(buy=lambda rows: rows["click"] * (rows["price"] < 0.5))
+    model, rows = train(log, label="click,buy", histories="tags:site"), log[:5].to_dict("records")
+    model.export(tmp_path / "m.onnx")
+    expected = model.predict(rows)
+    with serving(tmp_path / "m.onnx") as client:
+        scores = client.post("/predict", json={"rows": rows}).json()["probabilities"]
+        np.testing.assert_allclose([scores["click"], scores["buy"]], expected.T, atol=1e-5)
+        asked = {"candidates": rows, "target": {"click": 1, "buy": 2}}
+        best = client.post("/rank", json=asked).json()["ranking"][0]
+        assert best["index"] == (expected[:, 0] * expected[:, 1] ** 2).argmax()
+        assert client.post("/rank", json=asked | {"target": ["buy"]}).status_code == 422
+        inputs = [{"name": name, "shape": [1], "data": [cell]} for name, cell in rows[0].items()]
+        asked = {"inputs": inputs, "outputs": [{"name": "probability_buy"}]}
+        (output,) = client.post("/v2/models/m/infer", json=asked).json()["outputs"]
+        assert output["data"] == pytest.approx([expected[0, 1]], abs=1e-5)
+        assert len(client.get("/v2/models/m").json()["outputs"]) == 2
+        assert '"buy"' in client.get("/openapi.json").text

@@ -163,7 +163,7 @@ def test_a_log_without_a_click_can_be_learned(model):
 
 
 def test_an_update_drops_the_calibrator_and_takes_no_other_settings(model):
-    assert update(model.calibrate(TEST), NEW)._fitted.calibrator is None
+    assert not update(model.calibrate(TEST), NEW)._fitted.calibrators
     with pytest.raises(SettingsError, match="an update cannot set 'hidden'"):
         update(model, NEW, hidden=8)
 

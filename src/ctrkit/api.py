@@ -16,7 +16,8 @@ from ctrkit.reporter import Reporter
 from ctrkit.settings import Names, checked, duration, make_settings
 from ctrkit.training import comparison, tuning
 from ctrkit.training.checkpoint import Checkpoint
-from ctrkit.training.job import open_job, with_options
+from ctrkit.training.job import open_job
+from ctrkit.training.presets import with_options
 
 
 def train(
@@ -60,7 +61,7 @@ def train(
 def compare(
     data: Any,
     *,
-    models: str | Sequence[str] = comparison.USUAL_MODELS,
+    models: str | Sequence[str] = (),
     valid: Any = None,
     config: str | PathLike[str] | None = None,
     quiet: bool = False,

@@ -14,7 +14,7 @@ from ctrkit.assessment import explanation
 from ctrkit.assessment.calibration import calibrated
 from ctrkit.assessment.evaluation import evaluate
 from ctrkit.assessment.logs import Labelled, Reading, Unlabelled
-from ctrkit.assessment.prediction import PROBABILITY, predictions, write_scores
+from ctrkit.assessment.prediction import predictions, write_scores
 from ctrkit.errors import ModelFileError, needing_extra
 from ctrkit.export.vectors import learned_vectors
 from ctrkit.features.schema import Column
@@ -50,17 +50,26 @@ class Model:
         return self._fitted.encoder.schema.columns
 
     @property
+    def targets(self) -> tuple[str, ...]:
+        """The labels that it predicts, in the order of its scores."""
+        return self._fitted.encoder.schema.targets
+
+    @property
     def summary(self) -> dict[str, Any]:
         """The validation metrics, their history, and the time that training took."""
         return self._fitted.summary
 
     def predict(self, data: Any, *, encoding: str = "utf-8", precision: str = "fp32") -> np.ndarray:
-        """One click probability for each row, in order. bf16 is quicker, and less exact."""
-        if isinstance(data, list | tuple) and not data:
-            return np.empty(0)
-        with using_threads(None):
-            batches = predictions(self._fitted, Unlabelled(data, (), encoding), precision)
-            return np.concatenate([batch[PROBABILITY].to_numpy() for batch in batches])
+        """One probability for each row, in order; with several targets, [rows, targets].
+
+        bf16 is quicker, and less exact.
+        """
+        scores = [np.empty((0, len(self.targets)))]
+        if not isinstance(data, list | tuple) or data:
+            with using_threads(None):
+                batches = predictions(self._fitted, Unlabelled(data, (), encoding), precision)
+                scores += [np.column_stack(batch.columns) for batch in batches]
+        return np.concatenate(scores).squeeze(1 if len(self.targets) == 1 else ())
 
     def predict_to(
         self,
@@ -97,21 +106,30 @@ class Model:
         with using_threads(None):
             return evaluate(self._fitted, Labelled(data, **reading), *asked)[0]
 
-    def explain(self, data: Any, *, encoding: str = "utf-8") -> dict[str, Any]:
+    def explain(
+        self, data: Any, *, target: str | None = None, encoding: str = "utf-8"
+    ) -> dict[str, Any]:
         """Each column's `importance` and the strongest `pairs`, on a sample of the rows."""
-        sample = explanation.Sample()
+        sample, place = explanation.Sample(), self._place(target)
         with using_threads(None):
             for _, rows in Unlabelled(data, (), encoding).blocks(self._fitted):
                 sample.add(rows)
-            return explanation.overview(self._fitted, sample.rows)
+            return explanation.overview(self._fitted, sample.rows, place)
 
     def contributions(
-        self, data: Any, *, references: int | None = None, encoding: str = "utf-8"
+        self,
+        data: Any,
+        *,
+        references: int | None = None,
+        target: str | None = None,
+        encoding: str = "utf-8",
     ) -> pa.Table:
         """For each row, a `base` and each column's contribution, which add up to its `logit`."""
         with using_threads(None):
             log = Unlabelled(data, (), encoding)
-            return pa.Table.from_batches(explanation.contributions(self._fitted, log, references))
+            return pa.Table.from_batches(
+                explanation.contributions(self._fitted, log, references, self._place(target))
+            )
 
     def contributions_to(
         self,
@@ -120,13 +138,17 @@ class Model:
         *,
         keep: Columns = (),
         references: int | None = None,
+        target: str | None = None,
         encoding: str = "utf-8",
         quiet: bool = True,
     ) -> int:
         """Stream the `keep` columns and the contributions to a file, and return the row count."""
         log = Unlabelled(data, checked("keep", keep, Names), encoding)
         return write_scores(
-            explanation.contributions(self._fitted, log, references), data, out, quiet
+            explanation.contributions(self._fitted, log, references, self._place(target)),
+            data,
+            out,
+            quiet,
         )
 
     def report(
@@ -136,6 +158,7 @@ class Model:
         *,
         by: Columns = (),
         group: str | None = None,
+        target: str | None = None,
         **reading: Unpack[Reading],
     ) -> dict[str, Any]:
         """Write an HTML page, and return what `evaluate` and `explain` do, with the `drift`."""
@@ -145,7 +168,7 @@ class Model:
 
         with using_threads(None):
             log, by = Labelled(data, **reading), checked("by", by, Names)
-            return write_report(self._fitted, log, Path(out), by, group)
+            return write_report(self._fitted, log, Path(out), by, group, self._place(target))
 
     def update(
         self,
@@ -199,10 +222,13 @@ class Model:
         with replacing(Path(path)) as scratch:
             scratch.write_text(as_toml(self.settings), encoding="utf-8")
 
+    def _place(self, target: str | None) -> int:
+        return self._fitted.encoder.schema.target(target)
+
     def __repr__(self) -> str:
         plan, encoder = self._fitted.plan, self._fitted.encoder
         size = f"{len(encoder.vectors)} fields, {encoder.table_rows:,} table rows"
-        return f"<ctrkit.Model {plan.model} of {encoder.schema.named('label')!r}: {size}>"
+        return f"<ctrkit.Model {plan.model} of {','.join(self.targets)!r}: {size}>"
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -19,13 +19,15 @@ with needing_extra("onnx"):
     from ctrkit.scoring.layout import OWNERS
     from ctrkit.scoring.session import Session
 
-_NO_SCORES = np.empty(0)
+
+_MOST_POWER = 10
 
 
 class Ranked(TypedDict):
     index: int  # among the candidates
     probability: float
     score: float  # the probability, times the bid if there is one
+    probabilities: NotRequired[dict[str, float]]  # of each target, where there are several
 
 
 class Scorer:
@@ -46,6 +48,8 @@ class Scorer:
         else:
             self._session = Session(path, threads)
         self.layout, self._feeder = self._session.layout, Feeder(self._session.layout)
+        self.schema, self.targets = self._session.schema, self._session.schema.targets
+        self._no_scores = np.empty((0, len(self.targets)) if len(self.targets) > 1 else 0)
         self._names = {column.name for column in self.columns}
 
     @property
@@ -54,7 +58,7 @@ class Scorer:
         return self._session.schema.features
 
     def predict(self, rows: Sequence[Row]) -> np.ndarray:
-        """One click probability for each dict. A key that only some of them lack is missing."""
+        """A probability for each dict, or [rows, targets]. A key that some lack is missing."""
         return self._score(*self._spelled({}, rows))
 
     def rank(
@@ -64,19 +68,41 @@ class Scorer:
         top_k: int | None = None,
         *,
         bid: str | None = None,
+        target: str | Mapping[str, float] | None = None,
     ) -> list[Ranked]:
         """The best candidates first. Each is the context with its own values laid over it.
 
-        With `bid`, they are ordered by the probability times that key's value.
+        With `bid`, they are ordered by the probability times that key's value. Of several
+        targets, the probability is the first's, the named one's, or for a dict the product of
+        each one's to the power given.
         """
         if top_k is not None and (not isinstance(top_k, int | np.integer) or top_k < 0):
             raise SettingsError(f"top_k: give a whole number, 0 or more, not {top_k!r:.60}")
-        scores = probabilities = self._score(*self._spelled(context, candidates))
+        each = self._score(*self._spelled(context, candidates))
+        scores = probabilities = self._chosen(each, target)
         if bid is not None:
             scores = probabilities * [_bid(row, bid, at) for at, row in enumerate(candidates)]
         best = np.argsort(-scores, kind="stable")[:top_k]
         found = zip(best.tolist(), probabilities[best].tolist(), scores[best].tolist(), strict=True)
-        return [{"index": at, "probability": p, "score": score} for at, p, score in found]
+        ranking = [Ranked(index=at, probability=p, score=score) for at, p, score in found]
+        for ranked in ranking if each.ndim > 1 else ():
+            own = each[ranked["index"]].tolist()
+            ranked["probabilities"] = dict(zip(self.targets, own, strict=True))
+        return ranking
+
+    def _chosen(self, each: np.ndarray, target: str | Mapping[str, float] | None) -> np.ndarray:
+        by_target = np.atleast_2d(each.T)
+        if target is None or isinstance(target, str):
+            return by_target[self.schema.target(target)]
+        is_sound = isinstance(target, Mapping) and all(
+            isinstance(power, int | float) and 0 <= power <= _MOST_POWER
+            for power in target.values()
+        )
+        if not (is_sound and target):
+            raise SettingsError(
+                f"target: give a name, or a dict of names and powers from 0 to {_MOST_POWER}"
+            )
+        return np.prod([by_target[self.schema.target(n)] ** p for n, p in target.items()], axis=0)
 
     def _spelled(self, context: Row, rows: Sequence[Row]) -> tuple[Row, Sequence[Row]]:
         """With the model's spelling of each column, all of which must appear somewhere."""
@@ -98,7 +124,7 @@ class Scorer:
         return context, rows
 
     def _score(self, context: Row, rows: Sequence[Row]) -> np.ndarray:
-        scores = [_NO_SCORES]
+        scores = [self._no_scores]
         for fed in self._feeder.pieces(context, rows) if rows else ():
             probabilities, *codes = self._session.run(fed)
             scores.append(probabilities)

@@ -34,7 +34,9 @@ def _setting(default: Any, help: str, **bounds: float) -> Any:
 class Settings:
     """What to train and how. Where the default is None, the preset decides from the data."""
 
-    label: str | None = _setting(None, "Column to predict; its position if there is no header.")
+    label: str | None = _setting(
+        None, "Column to predict, or several as A,B; by position if headerless."
+    )
     positive: str | None = _setting(None, "The label's value for a click, if not 1, true or yes.")
     weight: str | None = _setting(None, "Column of row weights.")
     impressions: str | None = _setting(None, "Column of impressions; the label then counts clicks.")
@@ -48,6 +50,8 @@ class Settings:
     timestamps: Names = _setting((), "Columns to read as hour and weekday.")
     ignore: Names = _setting((), "Columns to leave out.")
     shared: Names = _setting((), "Columns that share a vocabulary, such as item+history,a+b.")
+    histories: Names = _setting((), "Lists to attend to, each with its candidate: seen:item_id.")
+    history_length: int | None = _setting(None, "Latest items kept of a history.", ge=1, le=1024)
     crosses: Names = _setting((), "Combinations of columns for the linear term, such as a*b,a*c.")
     time_format: str | None = _setting(None, "Of times not in ISO 8601, such as '%d/%m/%Y %H:%M'.")
     encoding: str = _setting("utf-8", "Encoding of text files.")
@@ -68,12 +72,14 @@ class Settings:
     statistics: bool | None = _setting(None, "Add each value's count and click rate.")
     combinations: Names | None = _setting(None, "Add those of combinations, such as a*b,a*b*c.")
 
-    model: str = _setting("deepfm", "The model; `ctrkit models` lists them and their options.")
+    model: str | None = _setting(
+        None, "See `ctrkit models`; deepfm, or for several labels mmoe or esmm."
+    )
     preset: Literal["plain", "auto", "best"] = _setting("auto", "How unset settings are chosen.")
     embedding_dim: int | None = _setting(None, "Size of each field's vector.", ge=1, le=256)
     initial_deviation: float | None = _setting(None, "Of the table's first vectors.", gt=0)
     hidden: Sizes | None = _setting(None, "Widths of the hidden layers.")
-    activation: Literal["relu", "gelu", "silu", "tanh", "sigmoid", "prelu"] = _setting(
+    activation: Literal["relu", "gelu", "silu", "tanh", "sigmoid", "prelu", "dice"] = _setting(
         "relu", "Activation of the hidden layers."
     )
     batch_norm: bool | None = _setting(None, "Normalise the hidden layers.")
@@ -110,6 +116,10 @@ class Settings:
 
     # What the chosen model alone understands; given beside the others, not nested.
     options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> list[str]:
+        return [name.strip() for name in (self.label or "").split(",") if name.strip()]
 
     @property
     def kept_negatives(self) -> float:
@@ -151,6 +161,7 @@ READING = (
     "weighted_lists",
     "vectors",
     "shared",
+    "histories",
     "timestamps",
     "ignore",
     "time_format",
@@ -181,6 +192,8 @@ def make_settings(given: Mapping[str, Any], config: str | PathLike[str] | None =
     """Check `given`, laid over the TOML file `config`. Names unknown here go to the model."""
     values = _read_config(config) if config else {}
     values |= {name: value for name, value in given.items() if value is not None}
+    if isinstance(values.get("label"), list | tuple):
+        values["label"] = ",".join(map(str, values["label"]))
     known = {
         setting.name: checked(
             setting.name, values.pop(setting.name), setting.type, setting.metadata

@@ -1,9 +1,11 @@
 """Metrics over a whole set of rows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
+
+from ctrkit.errors import DataError
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _CALIBRATION_BINS = 10
@@ -22,12 +24,26 @@ class Metrics(TypedDict):
 
 
 class Scored(NamedTuple):
+    """With several targets, labels and scores are [rows, targets], and a missing label is NaN."""
+
     labels: np.ndarray
     scores: np.ndarray
     weights: np.ndarray
 
     def take(self, places: np.ndarray) -> "Scored":
         return Scored(*(column[places] for column in self))
+
+    def having(self, target: int) -> tuple["Scored", Any]:
+        """One target's rows, and an index that picks them."""
+        if self.labels.ndim == 1:
+            return self, slice(None)
+        rows = np.flatnonzero(~np.isnan(self.labels[:, target]))
+        return Scored(
+            self.labels[rows, target], self.scores[rows, target], self.weights[rows]
+        ), rows
+
+    def by_target(self) -> list["Scored"]:
+        return [self.having(target)[0] for target in range(self.labels[0].size)]
 
     @staticmethod
     def concatenate(pieces: Sequence["Scored"]) -> "Scored":
@@ -91,6 +107,24 @@ def measure(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None =
         calibration=float(sizes @ predicted) / weight / rate if rate else None,
         calibration_error=float(sizes @ np.abs(predicted - actual)) / weight,
     )
+
+
+def measure_targets(scored: Scored, names: Sequence[str]) -> Any:
+    each = [measure(*own) if len(own.labels) else None for own in scored.by_target()]
+    return combined(each, names, len(scored.labels))
+
+
+def combined(each: Sequence[Any], names: Sequence[str], rows: int) -> Any:
+    """One target's result as it is. Of several, the means, and each one's under `targets`."""
+    if not any(each):
+        raise DataError("no row has a label")
+    if len(each) == 1:
+        return each[0]
+    result: dict[str, Any] = {}
+    for name in Metrics.__annotations__:
+        known = [own[name] for own in each if own and own[name] is not None]
+        result[name] = sum(known) / len(known) if known else None
+    return result | {"rows": rows, "targets": dict(zip(names, each, strict=True))}
 
 
 def population(kept_negatives: float) -> str:

@@ -56,10 +56,11 @@ class Keys:
         alone = len(self._vocabulary) + np.arange(len(codes))
         return np.where(codes == MISSING_CODE, alone, codes)
 
-    def slices(self, scored: Scored) -> list[dict[str, Any]]:
+    def slices(self, scored: Scored, picked: Any) -> list[dict[str, Any]]:
+        """`scored` holds the rows that the index `picked` gives."""
         divide: Callable[[np.ndarray], Division]
         divide = {"number": _by_size, "timestamp": _by_period}.get(self.column.kind, self._by_value)
-        places, names = divide(np.concatenate(self._pieces))
+        places, names = divide(np.concatenate(self._pieces)[picked])
         order, ends = np.argsort(places.astype(np.int16), kind="stable"), np.bincount(places)
         found = []
         for name, rows in zip(names, np.split(order, ends.cumsum()), strict=False):

@@ -16,7 +16,7 @@ _SAMPLE_ROWS = 10_000
 _LEAST_ROWS, _LEAST_OF_A_CLASS = 200, 10
 
 
-def perfect_predictors(schema: Schema, rows: Rows) -> Iterator[str]:
+def perfect_predictors(schema: Schema, rows: Rows, label: str) -> Iterator[str]:
     """`rows` are in random order."""
     rows = rows.slice(0, _SAMPLE_ROWS)
     labels, half = rows[LABEL], len(rows) // 2
@@ -36,7 +36,7 @@ def perfect_predictors(schema: Schema, rows: Rows) -> Iterator[str]:
         auc = max(measure(labels[half:], score[half:])["auc"] or 0 for score in scores)
         if auc >= _PERFECT_AUC:
             yield (
-                f"{column.name!r} alone all but predicts the label (AUC {auc:.3f}); "
+                f"{column.name!r} alone all but predicts {label!r} (AUC {auc:.3f}); "
                 "if it is not known before the click, leave it out with --ignore"
             )
 

@@ -11,6 +11,7 @@ import numpy as np
 from ctrkit.analysis.metrics import Scored, below, losses
 
 Z_95 = 1.959964
+VERDICTS = ("worse", "better", "no different")  # the first that holds is given
 
 
 class Estimate(NamedTuple):
@@ -50,7 +51,7 @@ def paired(ours: Scored, theirs: Scored, groups: np.ndarray | None, tolerance: f
             result[name]["interval"] = list(interval)
             least, most = sorted(sign * end for end in interval)
             is_worse, is_better = is_worse or most < -tolerance, is_better or least > tolerance
-    return result | {"verdict": "worse" if is_worse else "better" if is_better else "no different"}
+    return result | {"verdict": VERDICTS[[is_worse, is_better, True].index(True)]}
 
 
 def _auc(scored: Scored) -> Estimate | None:

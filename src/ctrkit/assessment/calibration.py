@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ctrkit.analysis.calibration import Calibrator, sigmoid
-from ctrkit.analysis.metrics import Scored, measure, population
+from ctrkit.analysis.metrics import Scored, measure_targets, population
 from ctrkit.assessment.logs import Labelled
 from ctrkit.training.evaluation import scored
 from ctrkit.training.fitted import Fitted
@@ -11,14 +11,11 @@ from ctrkit.training.fitted import Fitted
 
 def calibrated(fitted: Fitted, log: Labelled) -> Fitted:
     """A calibrator that it already has is replaced, not stacked on."""
-    bare = replace(fitted, calibrator=None)
-    pieces = [scored(rows, bare.logits(rows)) for _, rows in log.blocks(bare)]
-    labels, logits, weights = Scored.concatenate(pieces)
-    calibrator = Calibrator.fit(labels, logits, weights)
-    before = {
-        **measure(labels, sigmoid(logits), weights),
-        "population": population(log.negative_rate),
-    }
-    return replace(
-        bare, calibrator=calibrator, summary=bare.summary | {"before_calibrating": before}
+    bare = replace(fitted, calibrators=())
+    found = Scored.concatenate([scored(rows, bare.logits(rows)) for _, rows in log.blocks(bare)])
+    calibrators = [Calibrator.fit(*own) for own in found.by_target()]
+    before = measure_targets(
+        found._replace(scores=sigmoid(found.scores)), bare.encoder.schema.targets
     )
+    summary = {"before_calibrating": before | {"population": population(log.negative_rate)}}
+    return replace(bare, calibrators=calibrators, summary=bare.summary | summary)

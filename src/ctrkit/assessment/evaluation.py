@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ctrkit import cluster
-from ctrkit.analysis.metrics import Scored, grouped_auc, measure, population
+from ctrkit.analysis.metrics import Scored, combined, grouped_auc, measure, population
 from ctrkit.analysis.slices import Keys
-from ctrkit.analysis.uncertainty import paired
+from ctrkit.analysis.uncertainty import VERDICTS, paired
 from ctrkit.assessment.logs import Labelled
 from ctrkit.errors import SettingsError
 from ctrkit.features.parser import read_column
@@ -31,9 +31,11 @@ def evaluate(
     keys += [Keys(Column(group, "category", ""))] if group else []
     also = [own.column.name for own in keys]
     if other:
-        label, others = schema.named("label"), other.encoder.schema.named("label")
-        if str(label).casefold() != str(others).casefold():
-            raise SettingsError(f"against: one model predicts {label!r}, and the other {others!r}")
+        names = [",".join(own.targets) for own in (schema, other.encoder.schema)]
+        if names[0].casefold() != names[1].casefold():
+            raise SettingsError(
+                "against: one model predicts {!r}, and the other {!r}".format(*names)
+            )
         other_parser = other.encoder.parser(labelled=True)
         also += other_parser.feature_columns
     pieces, other_pieces = [], []
@@ -49,15 +51,29 @@ def evaluate(
             look(rows)
     ours = _everyones(pieces)
     keys = [Keys.joined(own.column, cluster.everyones(own.state())) for own in keys]
-    result: dict[str, Any] = {**measure(*ours), "population": population(log.negative_rate)}
     groups = keys.pop().groups() if group else None
-    if groups is not None:
-        result["grouped_auc"], result["groups"] = grouped_auc(ours, groups)
-    if keys:
-        result["slices"] = {own.column.name: own.slices(ours) for own in keys}
-    if other:
-        result["against"] = paired(ours, _everyones(other_pieces), groups, tolerance)
-    return result, ours
+    theirs = _everyones(other_pieces) if other else None
+
+    def of_target(target: int) -> dict[str, Any] | None:
+        own, rows = ours.having(target)
+        if not len(own.labels):
+            return None
+        result: dict[str, Any] = dict(measure(*own))
+        own_groups = None if groups is None else groups[rows]
+        if own_groups is not None:
+            result["grouped_auc"], result["groups"] = grouped_auc(own, own_groups)
+        if keys:
+            result["slices"] = {key.column.name: key.slices(own, rows) for key in keys}
+        if theirs:
+            result["against"] = paired(own, theirs.having(target)[0], own_groups, tolerance)
+        return result
+
+    each = list(map(of_target, range(len(schema.targets))))
+    result = combined(each, schema.targets, len(ours.labels))
+    if other and len(each) > 1:
+        verdicts = [own["against"]["verdict"] for own in each if own]
+        result["against"] = {"verdict": min(verdicts, key=VERDICTS.index)}
+    return result | {"population": population(log.negative_rate)}, ours
 
 
 def _everyones(pieces: list[Scored]) -> Scored:

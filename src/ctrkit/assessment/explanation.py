@@ -1,7 +1,6 @@
 """Explaining a model on the rows of a log."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,8 +43,8 @@ class Sample:
         return self._pieces[0]
 
 
-def overview(fitted: Fitted, sample: Rows) -> dict[str, Any]:
-    explainer = _explainer(fitted)
+def overview(fitted: Fitted, sample: Rows, target: int) -> dict[str, Any]:
+    explainer = _explainer(fitted, target)
     wanted = np.clip(_MOST_SCORED // (REFERENCES * len(explainer.columns)), *_EXPLAINED_ROWS)
     rows = _unlabelled(fitted, sample.slice(0, wanted))
     return {
@@ -56,9 +55,9 @@ def overview(fitted: Fitted, sample: Rows) -> dict[str, Any]:
 
 
 def contributions(
-    fitted: Fitted, log: Unlabelled, references: int | None
+    fitted: Fitted, log: Unlabelled, references: int | None, target: int
 ) -> Iterator[pa.RecordBatch]:
-    explainer = _explainer(fitted)
+    explainer = _explainer(fitted, target)
     count = checked("references", REFERENCES if references is None else references, Count)
     usual, size = explainer.references(count), max(_CELLS_AT_ONCE // len(explainer.columns) ** 2, 1)
     names = ["probability", "logit", "base", *(f"{n}_contribution" for n in explainer.columns)]
@@ -71,9 +70,12 @@ def contributions(
     return log.with_columns(fitted, names, explained, size)
 
 
-def _explainer(fitted: Fitted) -> Explainer:
+def _explainer(fitted: Fitted, target: int) -> Explainer:
     names = [column.name for column in fitted.encoder.schema.features]
-    logits = partial(fitted.logits, threads=torch.get_num_threads())
+
+    def logits(rows: Rows) -> np.ndarray:
+        return np.atleast_2d(fitted.logits(rows, torch.get_num_threads()).T)[target]
+
     return Explainer(logits, names, _unlabelled(fitted, fitted.encoder.usual))
 
 

@@ -27,14 +27,19 @@ _STYLE: Any = {
 }
 
 
-def figures(ranking: Ranking, rows: int, summary: Mapping[str, Any]) -> dict[str, str]:
+def figures(ranking: Ranking, rows: int, summary: Mapping[str, Any], label: str) -> dict[str, str]:
     drawings: dict[str, tuple[Any, ...]] = {"calibration": (_calibration, ranking, rows)}
     if ranking.clicks.any() and ranking.others.any():
         drawings |= {"roc": (_roc, ranking), "lift": (_lift, ranking)}
+
+    def losses(checks: Sequence[Any]) -> list[float]:
+        each = (check.get("targets", {}).get(label, check) for check in checks)
+        return [own["logloss"] if own else np.nan for own in each]
+
     if history := summary["history"]:
-        drawings["learning"] = _curve, [c["epoch"] for c in history], history, "Epoch"
+        drawings["learning"] = _curve, [c["epoch"] for c in history], losses(history), "Epoch"
     if updates := summary["updates"]:
-        drawings["updates"] = _curve, range(1, len(updates) + 1), updates, "Update"
+        drawings["updates"] = _curve, range(1, len(updates) + 1), losses(updates), "Update"
     with matplotlib.rc_context(_STYLE):
         return {name: _svg(*drawing) for name, drawing in drawings.items()}
 
@@ -72,8 +77,8 @@ def _lift(axes: Axes, ranking: Ranking) -> None:
     axes.xaxis.set_major_formatter(_PERCENT)
 
 
-def _curve(axes: Axes, steps: Sequence[float], checks: Sequence[Any], unit: str) -> None:
-    axes.plot(steps, [check["logloss"] for check in checks], "o-", color=_INK, markersize=4)
+def _curve(axes: Axes, steps: Sequence[float], losses: Sequence[float], unit: str) -> None:
+    axes.plot(steps, losses, "o-", color=_INK, markersize=4)
     axes.set(xlabel=unit, ylabel="Log loss")
     axes.locator_params(axis="x", integer=True)
 

@@ -22,8 +22,6 @@ from ctrkit.training.devices import has_bf16
 from ctrkit.training.fitted import Fitted
 from ctrkit.training.runtime import using_threads
 
-PROBABILITY = "probability"
-
 
 def predictions(fitted: Fitted, log: Unlabelled, precision: str) -> Iterator[pa.RecordBatch]:
     if precision not in ("fp32", "bf16"):
@@ -32,9 +30,9 @@ def predictions(fitted: Fitted, log: Unlabelled, precision: str) -> Iterator[pa.
 
     def score(rows: Rows) -> list[np.ndarray]:
         with torch.autocast("cpu", torch.bfloat16, enabled=is_reduced):
-            return [fitted.probabilities(rows)]
+            return list(np.atleast_2d(fitted.probabilities(rows).T))
 
-    return log.with_columns(fitted, [PROBABILITY], score)
+    return log.with_columns(fitted, fitted.encoder.schema.outputs, score)
 
 
 def write_scores(

@@ -16,6 +16,7 @@ from ctrkit.assessment.evaluation import evaluate
 from ctrkit.assessment.explanation import Sample, overview
 from ctrkit.assessment.logs import Labelled
 from ctrkit.assessment.plots import figures, lift
+from ctrkit.errors import DataError
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.rows import LABEL, Rows
 from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
@@ -27,7 +28,7 @@ _SLICED_COLUMNS, _MOST_VALUES = 3, 12
 
 
 def write_report(
-    fitted: Fitted, log: Labelled, path: Path, by: Sequence[str], group: str | None
+    fitted: Fitted, log: Labelled, path: Path, by: Sequence[str], group: str | None, target: int
 ) -> dict[str, Any]:
     """Returns the page's figures as plain values."""
     encoder, sample = fitted.encoder, Sample()
@@ -36,17 +37,22 @@ def write_report(
         sample.add(rows, np.where(rows[LABEL] > 0, log.negative_rate, 1))
 
     result, scored = evaluate(fitted, log, by or _worth_slicing(encoder), group, look=draw)
-    explained, ranking = overview(fitted, sample.rows), Ranking.of(*scored)
+    label, scored = encoder.schema.targets[target], scored.having(target)[0]
+    if not len(scored.labels):
+        raise DataError(f"no row has the label {label!r}")
+    if "targets" in result:
+        result = result["targets"][label] | {"population": result["population"]}
+    explained, ranking = overview(fitted, sample.rows, target), Ranking.of(*scored)
     result |= {"importance": explained["importance"], "pairs": explained["pairs"]}
     result["drift"] = drift(encoder.schema, encoder.usual, sample.rows)
-    drawn = figures(ranking, result["rows"], fitted.summary)
+    drawn = figures(ranking, result["rows"], fitted.summary, label)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"number": number, "percent": _percent, "count": "{:,}".format}
     template = environment.from_string((files(__package__) / "report.html").read_text("utf-8"))
     page = template.render(
         result,
         data=log.name,
-        label=encoder.schema.named("label"),
+        label=label,
         model=fitted.plan.model,
         summary=fitted.summary,
         click_rate=ranking.clicks.sum() / (ranking.clicks + ranking.others).sum(),

@@ -11,6 +11,7 @@ from ctrkit.files import check_output
 
 WORSE = 3  # the exit status; 1 is a mistake, and 2 a wrong flag
 By = Annotated[str, typer.Option(metavar="A,B", help="Columns to slice the metrics by.")]
+Target = Annotated[str | None, typer.Option(help="Which of several labels; the first if unset.")]
 Group = Annotated[str | None, typer.Option(help="Column within whose values to measure AUC.")]
 
 
@@ -53,6 +54,7 @@ def explain(
         Path | None, typer.Option(help="Write each row's contributions to this file instead.")
     ] = None,
     keep: Keep = "",
+    target: Target = None,
     references: Annotated[
         int | None, typer.Option(help="With --out: more are more exact, and slower.  [default: 16]")
     ] = None,
@@ -64,11 +66,11 @@ def explain(
     from ctrkit.cli.show import describe_explanation, show
 
     if not out:
-        result = ctrkit.load(model).explain(data, encoding=encoding)
+        result = ctrkit.load(model).explain(data, target=target, encoding=encoding)
         return show(result, describe_explanation(result), as_json)
     check_output(out, [model])
     rows = ctrkit.load(model).contributions_to(
-        data, out, keep=keep, references=references, encoding=encoding, quiet=quiet
+        data, out, keep=keep, references=references, target=target, encoding=encoding, quiet=quiet
     )
     show({"rows": rows, "out": str(out)}, f"Explained {rows:,} rows in {out}.", as_json)
 
@@ -79,6 +81,7 @@ def report(
     out: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
     by: By = "",
     group: Group = None,
+    target: Target = None,
     negative_rate: NegativeRate = 1.0,
     positive: Positive = None,
     encoding: Encoding = "utf-8",
@@ -88,6 +91,14 @@ def report(
     from ctrkit.cli.show import show
 
     check_output(out, [model])
-    reading = {"negative_rate": negative_rate, "positive": positive, "encoding": encoding}
-    result = ctrkit.load(model).report(data, out, by=by, group=group, **reading)  # type: ignore[arg-type]
+    result = ctrkit.load(model).report(
+        data,
+        out,
+        by=by,
+        group=group,
+        target=target,
+        negative_rate=negative_rate,
+        positive=positive,
+        encoding=encoding,
+    )
     show(result | {"out": str(out)}, f"Wrote {out}.", as_json)

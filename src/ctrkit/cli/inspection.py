@@ -45,7 +45,7 @@ def inspect_model(path: Path) -> tuple[dict[str, Any], str]:
         *(f"  {name} = {value!r}" for name, value in settings.items() if value != ()),
         describe_metrics(summary, "validation rows"),
         *(describe_update(record) for record in summary["updates"][-1:]),
-        *["It has a calibrator."] * bool(state["calibrator"]),
+        *["It has a calibrator."] * bool(state["calibrators"]),
     ]
     result |= {"settings": settings, "table_rows": table_rows, "summary": summary}
     return result, "\n".join(lines)

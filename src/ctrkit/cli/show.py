@@ -1,7 +1,8 @@
 """Results on standard output, as text or as one JSON object."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from ctrkit.reporter import METRICS, number, printable
@@ -13,12 +14,23 @@ def show(result: Mapping[str, Any], text: str, as_json: bool) -> None:
 
 def describe_metrics(metrics: Mapping[str, Any], what: str = "rows") -> str:
     if "rows" not in metrics:
-        return "No rows were validated."
+        return f"No {what} were measured."
+    if "targets" in metrics:
+        return _for_each_target(metrics, partial(describe_metrics, what=what))
     lines = [f"  {title:<20}{number(metrics[name])}" for name, title in METRICS.items()]
     return "\n".join([f"On {metrics['rows']:,} {what} ({metrics['population']}):", *lines])
 
 
+def _for_each_target(result: Mapping[str, Any], describe: Callable[[Any], str]) -> str:
+    return "\n\n".join(
+        f"{printable(name)}\n{describe({'population': result['population']} | (own or {}))}"
+        for name, own in result["targets"].items()
+    )
+
+
 def describe_evaluation(result: Mapping[str, Any]) -> str:
+    if "targets" in result:
+        return _for_each_target(result, describe_evaluation)
     lines = [describe_metrics(result)]
     if "groups" in result:
         groups = f"over {result['groups']:,} groups with both classes"

@@ -65,11 +65,13 @@ class Table:
         """Field `f` adds to vector `vector_of_field[f]`, or with -1 only to `linear`.
 
         Vectors are numbered as they first appear there, and `is_number` describes them.
+        Any that follow are the items of histories, which are in no pair.
         Fields with different `owners` have no row in common, and are updated side by side.
         """
         self.owners = np.arange(len(vector_of_field)) if owners is None else owners
-        self.needs, self.dim, self.fields = needs, dim, len(is_number)
-        paired = np.array([needs.numbers_in_pairs or not number for number in is_number])
+        self.needs, self.dim, self.fields = needs, dim, int(vector_of_field.max()) + 1
+        paired = np.zeros(self.fields, bool)
+        paired[: len(is_number)] = [needs.numbers_in_pairs or not number for number in is_number]
         self.layout = vector_of_field, paired[vector_of_field] & (vector_of_field >= 0)
         vectors = self.fields if needs.field_aware else int(needs.vectors or needs.pairs)
         self.width = vectors * dim + needs.linear

@@ -10,6 +10,7 @@ import onnx
 
 from ctrkit.analysis.calibration import Calibrator
 from ctrkit.embedding.table import Table
+from ctrkit.errors import SettingsError, listing
 from ctrkit.export.fields import encode
 from ctrkit.export.graph import Graph, Value
 from ctrkit.export.network import logits_of
@@ -17,7 +18,7 @@ from ctrkit.export.pooling import Pooling
 from ctrkit.export.reading import read_columns
 from ctrkit.features.growth import compact
 from ctrkit.scoring import files
-from ctrkit.scoring.layout import METADATA, PROBABILITY, Layout
+from ctrkit.scoring.layout import METADATA, Layout, input_of
 from ctrkit.training.fitted import Fitted
 
 
@@ -34,14 +35,18 @@ def write_onnx(
     logits = logits_of(graph, members, inputs)
     terms = [graph.Mul(*pair) for pair in zip(logits, shares.tolist(), strict=True)]
     logit = graph.Add(graph.total(terms), float(shares @ [member.offset for member in members]))
-    if fitted.calibrator:
-        logit = _calibrated(graph, logit, fitted.calibrator)
-    odds_against = graph.Exp(graph.Neg(logit))
-    # The runtime's Sigmoid is an approximation, which is far off for very rare clicks.
-    graph.named(PROBABILITY, graph.Reciprocal(graph.Add(odds_against, 1.0)))
+    outputs = encoder.schema.outputs
+    if taken := set(outputs) & set(map(input_of, encoder.schema.features)):
+        raise SettingsError(f"a column and an output would both be named {listing(taken)}")
+    for target, output in enumerate(outputs):
+        own = graph.take(logit, target) if len(outputs) > 1 else logit
+        if fitted.calibrators:
+            own = _calibrated(graph, own, fitted.calibrators[target])
+        # The runtime's Sigmoid is an approximation, which is far off for very rare clicks.
+        graph.named(output, graph.Reciprocal(graph.Add(graph.Exp(graph.Neg(own)), 1.0)))
 
-    graph.nodes, used = files.needed(graph.nodes, [PROBABILITY])
-    model = graph.model([files.declared(PROBABILITY, np.float32, ["rows"])])
+    graph.nodes, used = files.needed(graph.nodes, outputs)
+    model = graph.model([files.declared(output, np.float32, ["rows"]) for output in outputs])
     described: dict[str, Any] = {"format": files.FORMAT_VERSION, "model": fitted.plan.model}
     described["schema"] = asdict(encoder.schema)
     onnx.helper.set_model_props(model, {METADATA: json.dumps(described)})

@@ -14,6 +14,7 @@ from ctrkit.features.encoder import Encoder
 from ctrkit.features.schema import Column
 from ctrkit.features.vocabulary import Vocabulary
 from ctrkit.scoring.layout import input_of
+from ctrkit.scoring.session import stacked
 
 _ROWS = 256
 _UNSEEN = "never seen"
@@ -39,7 +40,7 @@ def made_up_rows(encoder: Encoder) -> tuple[pa.Table, dict[str, np.ndarray]]:
 
 
 def run(path: Path, inputs: dict[str, np.ndarray]) -> np.ndarray:
-    return np.asarray(onnxruntime.InferenceSession(path).run(None, inputs)[0])
+    return stacked(onnxruntime.InferenceSession(path).run(None, inputs))
 
 
 def _cells(column: Column, encoder: Encoder, rng: np.random.Generator) -> Iterator[Any]:

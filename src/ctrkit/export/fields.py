@@ -9,7 +9,7 @@ import numpy as np
 from ctrkit.export.coding import Codes, padded
 from ctrkit.export.graph import Graph, Value
 from ctrkit.features.encoder import Encoder
-from ctrkit.features.fields.categories import Category, CategoryList, Cross
+from ctrkit.features.fields.categories import Category, CategoryList, Cross, History
 from ctrkit.features.fields.lists import Vector, WeightedList
 from ctrkit.features.fields.numbers import MOST_DEVIATIONS, Number, Ramps
 from ctrkit.features.fields.statistics import Statistic
@@ -34,6 +34,8 @@ class Entries:
     single: tuple[Value, list[int]] | None = None
     # The rows and the weights, both [examples, longest], and the field.
     lists: list[tuple[Value, Value, int]] = field(default_factory=list)
+    # The rows and the weights, both [examples, length], and their bags.
+    histories: list[tuple[Value, Value, slice]] = field(default_factory=list)
     numbers: list[Fixed] = field(default_factory=list)
     vectors: list[Fixed] = field(default_factory=list)
 
@@ -58,6 +60,7 @@ class _Encoding:
         if single := single + list(crosses):
             entries.single = self._rows(graph.join(blocks), single), single
         entries.lists = [self._list(place) for place in self._fields(CategoryList, WeightedList)]
+        entries.histories = [self._history(*pair) for pair in self._fields(History).items()]
         entries.vectors = [self._vector(*pair) for pair in self._fields(Vector).items()]
         for fields, method in (
             (self._fields(Number), self._numbers),
@@ -105,6 +108,21 @@ class _Encoding:
             present, graph.Equal(rows, np.int32(self._encoder.first_rows[place]))
         )
         return rows, graph.Where(is_unknown, graph.Div(weights, count(is_unknown)), weights), place
+
+    def _history(self, place: int, own: History) -> tuple[Value, Value, slice]:
+        graph = self._graph
+        codes, present = self._codes.items(self._columns[own.key[0]])
+        ages = graph.CumSum(graph.cast(present, np.int64), 1, reverse=1)
+        # Place 0 takes whatever is left out. Row 0 is a real one, so rows count from 1 here.
+        places = graph.Where(graph.And(present, graph.LessOrEqual(ages, own.length)), ages, 0)
+        blank = graph.cast(graph.zeros(codes, [own.length + 1]), np.int32)
+        rows = graph.Add(self._rows(codes, [place]), np.int32(1))
+        rows = graph.take(
+            graph.ScatterElements(blank, places, rows, axis=1), range(1, own.length + 1)
+        )
+        weights = graph.Div(graph.cast(graph.Sign(rows), np.float32), float(own.length))
+        bags = slice(*self._encoder.first_bags[place : place + 2])
+        return graph.Sub(rows, graph.Sign(rows)), weights, bags
 
     def _vector(self, place: int, own: Vector) -> Fixed:
         graph, given = self._graph, values_of(self._columns[own.key[0]])

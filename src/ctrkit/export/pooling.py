@@ -41,6 +41,9 @@ class Pooling:
             weighted = graph.Mul(self._rows(rows), graph.Unsqueeze(weights, [2]))
             blocks.append((graph.ReduceSum(weighted, [1]), self._vector_of_field[[field]]))
             squares.append(graph.sum(graph.Mul(weighted, weighted), 1))
+        for rows, weights, bags in entries.histories:
+            items = graph.Mul(self._rows(rows), graph.Unsqueeze(weights, [2]))
+            blocks.append((items, self._vector_of_field[bags]))
         for group in filter(None, [entries.numbers, *([own] for own in entries.vectors)]):
             fixed = Fixed(
                 graph.join([own.weights for own in group]),

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ctrkit.analysis.metrics import measure
+from ctrkit.analysis.metrics import Scored, measure_targets
 from ctrkit.errors import DataError, ModelFileError
 from ctrkit.export import checking
 from ctrkit.export.assembly import write_onnx
-from ctrkit.features.rows import LABEL
 from ctrkit.files import replacing
 from ctrkit.io.source import Source
 from ctrkit.scoring.feeding import Feeder
 from ctrkit.scoring.files import data_files
 from ctrkit.scoring.session import Session
+from ctrkit.training.evaluation import scored
 from ctrkit.training.fitted import Fitted
 
 TOLERANCE = 1e-5
@@ -67,9 +67,9 @@ def _aucs(fitted: Fitted, path: Path, valid: Any) -> dict[str, float | None]:
     for block, rows in parser.read_blocks(Source(valid, encoder.schema.expected())):
         exported = [session.run(fed)[0] for fed in feeder.pieces({}, block.batch.to_pylist())]
         scores = fitted.probabilities(rows)
-        parts.append((rows[LABEL], rows.weights, scores, np.concatenate(exported)))
+        parts.append([scored(rows, own) for own in (scores, np.concatenate(exported))])
     if not parts:
         raise DataError("there are no rows to evaluate")
-    labels, weights, *each = map(np.concatenate, zip(*parts, strict=True))
-    model, export = (measure(labels, scores, weights)["auc"] for scores in each)
+    each = map(Scored.concatenate, zip(*parts, strict=True))
+    model, export = (measure_targets(own, encoder.schema.targets)["auc"] for own in each)
     return {"model_auc": model, "auc": export}

@@ -9,7 +9,7 @@ import numpy as np
 from ctrkit.features.bags import Bags
 from ctrkit.features.combination import Combination
 from ctrkit.features.fields.base import Field, Out, Training
-from ctrkit.features.fields.categories import Category, CategoryList, Cross
+from ctrkit.features.fields.categories import Category, CategoryList, Cross, History
 from ctrkit.features.fields.lists import Vector, WeightedList
 from ctrkit.features.fields.numbers import Number, Ramps
 from ctrkit.features.fields.statistics import Statistic
@@ -22,7 +22,17 @@ from ctrkit.threads import thread_map
 
 _FIELD_TYPES: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (Category, CategoryList, WeightedList, Cross, Number, Ramps, Vector, Statistic)
+    for kind in (
+        Category,
+        CategoryList,
+        WeightedList,
+        History,
+        Cross,
+        Number,
+        Ramps,
+        Vector,
+        Statistic,
+    )
 }
 _NOT_TRAINING = Training()
 _ENTRIES_WORTH_THREADS = 500_000
@@ -37,14 +47,25 @@ class Encoder:
 
     @cached_property
     def vectors(self) -> list[Key]:
-        """The key of each vector that a network sees."""
+        """The key of each vector that a network sees. Histories come last."""
         return list(dict.fromkeys(f.key for f in self.fields if not isinstance(f, Cross)))
 
     @property
-    def vector_of_field(self) -> np.ndarray:
-        """Where each field adds to `vectors`; -1 if it reaches only the linear term."""
-        places = {key: place for place, key in enumerate(self.vectors)}
-        return np.array([places.get(field.key, -1) for field in self.fields])
+    def histories(self) -> list[History]:
+        return [field for field in self.fields if isinstance(field, History)]
+
+    @cached_property
+    def first_bags(self) -> np.ndarray:
+        """Of each field, and then their count. A history has several, and other fields one."""
+        return np.cumsum([0, *(f.length if isinstance(f, History) else 1 for f in self.fields)])
+
+    @property
+    def vector_of_bag(self) -> np.ndarray:
+        """-1 if it reaches only the linear term. Each item of a history has a vector to itself."""
+        pooled = self.vectors[: len(self.vectors) - len(self.histories)]
+        places = {key: place for place, key in enumerate(pooled)}
+        found = [places.get(f.key, -1) for f in self.fields if not isinstance(f, History)]
+        return np.append(found, len(pooled) + np.arange(self.first_bags[-1] - len(found)))
 
     @cached_property
     def owners(self) -> np.ndarray:
@@ -74,13 +95,14 @@ class Encoder:
 
     def encode(self, rows: Rows, training: Training = _NOT_TRAINING, threads: int = 1) -> Bags:
         starts = np.cumsum([0, *(field.entries(rows) for field in self.fields)])
-        offsets = recycled((len(self.fields), len(rows) + 1), np.int32)
+        offsets = recycled((int(self.first_bags[-1]), len(rows) + 1), np.int32)
         bags = Bags(offsets, recycled((starts[-1],), np.int32), recycled((starts[-1],), np.float32))
 
         def encode_field(index: int) -> None:
             start, stop = int(starts[index]), int(starts[index + 1])
             entries = bags.rows[start:stop], bags.weights[start:stop]
-            out = Out(offsets[index], *entries, start, int(self.first_rows[index]))
+            own = offsets[self.first_bags[index] : self.first_bags[index + 1]].reshape(-1)
+            out = Out(own, *entries, start, int(self.first_rows[index]))
             self.fields[index].encode(rows, out, training._replace(seed=training.seed + start))
 
         threads = threads if starts[-1] >= _ENTRIES_WORTH_THREADS else 1

@@ -9,7 +9,7 @@ from ctrkit.errors import DataError, SettingsError, suggestion
 from ctrkit.features.combination import Combination, Part
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fields.base import Field
-from ctrkit.features.fields.categories import Category, CategoryList, Cross, resized
+from ctrkit.features.fields.categories import Category, CategoryList, Cross, History, resized
 from ctrkit.features.fields.lists import Vector, WeightedList, usual_sizes
 from ctrkit.features.fields.numbers import Number, Ramps, quantile_edges
 from ctrkit.features.fields.statistics import Statistic, fit_statistics
@@ -23,6 +23,7 @@ from ctrkit.settings import Names
 Windows = Callable[[], Iterable[Rows]]
 _MOST_TABLE_ROWS = 2**31 - 1
 _COMBINED_BINS = 8
+_USUAL_HISTORY = 50
 _USUAL_CELLS, _USUAL_ROWS = 150_000, (64, 2048)
 
 
@@ -36,6 +37,7 @@ class Recipe:
     statistics: bool
     combinations: Names
     kept_negatives: float
+    history_length: int | None
 
 
 def parts_of(schema: Schema, profile: Profile) -> dict[str, Part]:
@@ -56,17 +58,22 @@ def fit_encoder(
     parts, keys = parts_of(schema, profile), _keys(schema)
     counts = value_counts(schema, profile)
     fields = [_field(column, key, coders, counts, profile, recipe) for column, key in keys]
-    plans: list[tuple[Key, Combination]] = []
+    counted: list[tuple[Key, list[Part]]] = []
     if recipe.statistics:
-        plans += [(key, Combination([Part(key, None)])) for c, key in keys if c.kind != "vector"]
-    plans += [((name, "combined"), _combination(name, parts)) for name in recipe.combinations]
-    if plans:
+        counted += [(key, [Part(key, None)]) for c, key in keys if c.kind != "vector"]
+    counted += [((n, "combined"), _combination(n, parts).parts) for n in recipe.combinations]
+    targets = range(len(schema.targets))
+    if plans := [(key, Combination(own), target) for key, own in counted for target in targets]:
         fields += fit_statistics(plans, windows, bool(schema.time), threads)
     for name in recipe.crosses:
         key, combination = (name, "cross"), _combination(name, parts)
         seen = combined_counts(key, combination, windows)
         codes = len(combination.index)
         fields.append(Cross.fit(key, seen, codes, recipe.min_count, combination=combination))
+    for column in (column for column in schema.features if column.candidate):
+        key, codes = (column.name, ""), len(coders[column.vocabulary])
+        length = recipe.history_length or min(max(profile.longest[key], 1), _USUAL_HISTORY)
+        fields.append(History.fit(key, counts[key], codes, recipe.min_count, length=length))
     used = {column.vocabulary for column in schema.inputs}
     coders = {name: coders[name] for name in coders if name in used}
     return within_limit(
@@ -97,7 +104,7 @@ def limited_to(
 ) -> Encoder:
     """An encoder for the same table that knows only these rows, so that the rest can validate."""
     plans = [
-        (field.key, Combination(field.combination.parts))
+        (field.key, Combination(field.combination.parts), field.target)
         for field in encoder.fields
         if isinstance(field, Statistic)
     ]
@@ -123,6 +130,7 @@ def _keys(schema: Schema) -> list[tuple[Column, Key]]:
     return [
         (column, (column.name, derived))
         for column in schema.inputs
+        if not column.candidate
         for derived in (CALENDAR if column.kind == "timestamp" else [""])
     ]
 

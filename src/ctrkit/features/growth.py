@@ -131,7 +131,7 @@ def _continued(encoder: Encoder, windows: Windows, threads: int) -> list[Statist
         return []
     # The rarest keys make room, or a full statistic would never know a new value.
     combinations, totals = zip(*(own.carried(MOST_KEYS * 3 // 4) for own in old), strict=True)
-    plans = [(own.key, new) for own, new in zip(old, combinations, strict=True)]
+    plans = [(own.key, new, own.target) for own, new in zip(old, combinations, strict=True)]
     return fit_statistics(plans, windows, bool(encoder.schema.time), threads, totals, old[0].rows)
 
 

@@ -24,14 +24,18 @@ _ATTRIBUTE_WORDS |= {"registration", "release", "released", "published", "expiry
 
 
 def open_training_data(data: Any, settings: Settings) -> Source:
-    return Source(data, Expected([settings.label] if settings.label else []), settings.encoding)
+    return Source(data, Expected(settings.labels), settings.encoding)
 
 
 def infer_schema(source: Source, settings: Settings) -> Schema:
-    kinds = _declared_kinds(source, settings)
+    labels = [settings.label] if settings.label in source.columns else settings.labels
+    labels, histories = list(dict.fromkeys(source.spelled(labels))), _histories(source, settings)
+    kinds = _declared_kinds(source, settings, labels, list(histories))
     time = source.spelled([settings.time])[0] if settings.time else None
     features = [name for name in source.columns if kinds.get(name) not in ("ignored", "label")]
-    labels = [name for name, kind in kinds.items() if kind == "label"]
+    labels = labels or [name for name, kind in kinds.items() if kind == "label"]
+    if len(labels) > 1 and settings.impressions:
+        raise SettingsError("several labels take no --impressions; use --weight")
     sample = _sample(source, features or source.columns, labels)
     columns = []
     for name in source.columns:
@@ -46,22 +50,54 @@ def infer_schema(source: Source, settings: Settings) -> Schema:
         if column.kind == "timestamp" or name == time:
             column = with_time_format(column, sample[name], settings.time_format)
         columns.append(column)
-    columns = _sharing(columns, settings.shared, source)
+    columns = _sharing(columns, settings.shared, histories, source)
     schema = Schema(tuple(columns), time or _sole_event_time(columns, sample))
+    schema = replace(schema, targets=tuple(labels), is_funnel=settings.model == "esmm")
+    if settings.model == "din" and not histories:
+        histories = _shared_lists(columns)
+    for name, candidate in histories.items():
+        if (kind := schema.column(candidate).kind) not in ("category", "id"):
+            raise SettingsError(f"histories: {candidate!r} must be a category, and is a {kind}")
+        schema = schema.changed(name, candidate=candidate, reason=f"a history for {candidate!r}")
     if schema.time:
         schema = replace(schema, first_time=_first_time(source, schema.column(schema.time)))
     return schema.with_positive(settings.positive)
 
 
-def _declared_kinds(source: Source, settings: Settings) -> dict[str, Kind]:
+def _histories(source: Source, settings: Settings) -> dict[str, str]:
+    """Each one's candidate."""
+    histories = {}
+    for pair in settings.histories:
+        names = [name.strip() for name in pair.split(":")]
+        if len(set(names)) != 2 or len(names) > 2:
+            raise SettingsError(
+                f"histories: write {pair!r} as LIST:CANDIDATE, such as seen:item_id"
+            )
+        history, candidate = source.spelled(names)
+        histories[history] = candidate
+    return histories
+
+
+def _shared_lists(columns: list[Column]) -> dict[str, str]:
+    candidates = {
+        c.shares: c.name for c in columns[::-1] if c.shares and c.kind in ("category", "id")
+    }
+    return {
+        c.name: candidates[c.shares] for c in columns if c.kind == "list" and c.shares in candidates
+    }
+
+
+def _declared_kinds(
+    source: Source, settings: Settings, labels: list[str], histories: list[str]
+) -> dict[str, Kind]:
     declared: dict[Kind, Sequence[str]] = {
-        "label": [settings.label] if settings.label else [],
+        "label": labels,
         "weight": [settings.weight] if settings.weight else [],
         "impressions": [settings.impressions] if settings.impressions else [],
         "position": [settings.position] if settings.position else [],
         "category": settings.categorical,
         "number": settings.numeric,
-        "list": settings.lists,
+        "list": [*settings.lists, *histories],
         "weighted list": settings.weighted_lists,
         "vector": settings.vectors,
         "timestamp": settings.timestamps,
@@ -78,13 +114,18 @@ def _declared_kinds(source: Source, settings: Settings) -> dict[str, Kind]:
     return kinds
 
 
-def _sharing(columns: list[Column], groups: Names, source: Source) -> list[Column]:
+def _sharing(
+    columns: list[Column], groups: Names, histories: dict[str, str], source: Source
+) -> list[Column]:
     owners: dict[str, str] = {}
     for group in groups:
         names = source.spelled([name.strip() for name in group.split("+")])
         if len(names) < 2 or len(set(names) - owners.keys()) < len(names):
             raise SettingsError(f"shared: {group!r} must join columns that are in no other group")
         owners |= dict.fromkeys(names, names[0])
+    for history, candidate in histories.items():
+        owner, other = owners.setdefault(candidate, candidate), owners.setdefault(history, history)
+        owners = {name: owner if own == other else own for name, own in owners.items()}
 
     def sharing(column: Column) -> Column:
         if column.name not in owners:

@@ -17,9 +17,10 @@ _NON_CLICKS = {"0", "-1", "false", "no"}
 class LabelReader:
     """Remembers the values that it has met, so that a third one is refused in any later block."""
 
-    def __init__(self, values: Sequence[str] = ()) -> None:
+    def __init__(self, values: Sequence[str] = (), may_be_missing: bool = False) -> None:
         """`values` holds the spelling of a click and then of none, as far as they are known."""
         self.values = [_canonical(value) for value in values]
+        self._may_be_missing = may_be_missing
         self._usual_seen: list[str] = []
 
     def __call__(self, cells: pa.Array) -> np.ndarray:
@@ -34,7 +35,9 @@ class LabelReader:
         spellings = as_clean_text(coded.dictionary).to_pylist()
         labels = np.zeros(len(spellings), np.float32)
         for position, spelling in enumerate(spellings):
-            if spelling is None:
+            if spelling is None and self._may_be_missing:
+                labels[position] = np.nan
+            elif spelling is None:
                 refuse_any(positions == position, cells, "is no label; every row needs one")
             elif (label := self._label(_canonical(spelling))) is not None:
                 labels[position] = label

@@ -11,7 +11,17 @@ import pyarrow.compute as pc
 from ctrkit.errors import DataError
 from ctrkit.features import cells, lists
 from ctrkit.features.labels import LabelReader
-from ctrkit.features.rows import LABEL, TIME, WEIGHT, Key, Rows, Values, list_array, numbers_key
+from ctrkit.features.rows import (
+    LABEL,
+    TIME,
+    WEIGHT,
+    Key,
+    Rows,
+    Values,
+    list_array,
+    numbers_key,
+    target_key,
+)
 from ctrkit.features.schema import CODED, Column, Schema
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Hashing, Vocabulary
 from ctrkit.io.source import Block, Source
@@ -19,7 +29,7 @@ from ctrkit.io.source import Block, Source
 Coders = dict[str, Vocabulary | Hashing]
 Parsed = TypeVar("Parsed")
 Select = Callable[[Block, Rows], Rows]
-_TARGETS = ("label", "weight", "impressions")
+_AMOUNTS = ("weight", "impressions")
 _Reader = tuple[str, Callable[[pa.Array], dict[Key, Values]]]
 # For each part of a timestamp: its length in seconds, how many there are, and the one at time 0.
 CALENDAR = {"hour": (3600, 24, 0), "weekday": (86400, 7, 3)}
@@ -46,13 +56,15 @@ class Parser:
     def __init__(
         self, schema: Schema, coders: Coders, *, labelled: bool, learn: bool = False
     ) -> None:
-        self.labels = LabelReader(schema.label_values)
+        names = schema.targets if labelled else ()
+        self.labels = {name: LabelReader(schema.label_values, len(names) > 1) for name in names}
         self._coders, self._learn = coders, learn
         self._first_time = schema.first_time
         read = schema.inputs if labelled else schema.features
         self._readers: list[_Reader] = [(c.name, partial(self._feature, c)) for c in read]
         self._held = {(c.name, ""): held_code(c, coders) for c in schema.inputs if c not in read}
-        self._targets = {c.kind: c for c in schema.columns if labelled and c.kind in _TARGETS}
+        self._amounts = [c for c in schema.columns if labelled and c.kind in _AMOUNTS]
+        self._schema = schema
         if learn and schema.time:
             self._readers.append((schema.time, partial(self._order, schema.column(schema.time))))
 
@@ -62,7 +74,7 @@ class Parser:
 
     @property
     def columns(self) -> list[str]:
-        return [*self.feature_columns, *(column.name for column in self._targets.values())]
+        return [*self.feature_columns, *self.labels, *(column.name for column in self._amounts)]
 
     def __call__(self, block: Block) -> Rows:
         parsed: dict[Key, Values] = {}
@@ -93,22 +105,23 @@ class Parser:
                 yield block, Rows(self(block).columns | targets.columns)
 
     def _read_targets(self, block: Block) -> dict[Key, Values]:
-        label = self._targets["label"]
-        amounts = {
-            kind: read_column(block, column.name, partial(_amounts, column))
-            for kind, column in self._targets.items()
-            if kind != "label"
-        }
+        amounts = {c.kind: read_column(block, c.name, partial(_amounts, c)) for c in self._amounts}
+        readers: dict[str, Callable[[pa.Array], np.ndarray]] = dict(self.labels)
         if "impressions" in amounts:
-            labels = read_column(
-                block, label.name, partial(_click_shares, label, amounts["impressions"])
-            )
-        else:
-            labels = read_column(block, label.name, self.labels)
-        if not amounts:
-            return {LABEL: labels}
-        weights = np.prod(list(amounts.values()), axis=0).clip(max=LARGEST)
-        return {LABEL: labels, WEIGHT: weights.astype(np.float32)}
+            label = self._schema.column(self._schema.targets[0])
+            readers = {label.name: partial(_click_shares, label, amounts["impressions"])}
+        labels = [read_column(block, name, read) for name, read in readers.items()]
+        for later, name in enumerate(readers if self._schema.is_funnel else ()):
+            if later:
+                read_column(block, name, partial(_follow, labels[later - 1], labels[later]))
+        targets: dict[Key, Values] = {LABEL: labels[0]}
+        if len(labels) > 1:
+            targets = {target_key(target): own for target, own in enumerate(labels)}
+            targets[LABEL] = np.nan_to_num(labels[0])
+        if amounts:
+            weights = np.prod(list(amounts.values()), axis=0).clip(max=LARGEST)
+            targets[WEIGHT] = weights.astype(np.float32)
+        return targets
 
     def _feature(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
         key = column.name, ""
@@ -190,6 +203,13 @@ def _click_shares(column: Column, impressions: np.ndarray, raw: pa.Array) -> np.
     clicks = _amounts(column, raw)
     cells.refuse_any(clicks > impressions, raw, "is more clicks than the row has impressions")
     return np.asarray(clicks / np.where(impressions, impressions, 1), np.float32)
+
+
+def _follow(earlier: np.ndarray, later: np.ndarray, raw: pa.Array) -> None:
+    """Fill in what one event of a funnel says about the other."""
+    problem = "is an event without the one before it, which esmm rules out; try --model mmoe"
+    cells.refuse_any((later == 1) & (earlier == 0), raw, problem)
+    later[earlier == 0], earlier[later == 1] = 0, 1
 
 
 def _calendar_codes(seconds: np.ndarray, part: str) -> np.ndarray:

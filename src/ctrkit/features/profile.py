@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ctrkit.features.rows import LABEL, LOT, NUMBERS, WEIGHT, Key, Rows, list_parts, numbers_key
+from ctrkit.features.rows import LABEL, NUMBERS, TIME, Key, Rows, list_parts, numbers_key
 from ctrkit.features.vocabulary import MISSING_CODE, with_room
 from ctrkit.jit import kernel, unsigned
 
@@ -25,6 +25,7 @@ class Profile:
     ranges: dict[Key, tuple[float, float]] = field(default_factory=dict)  # of numbers
     samples: dict[Key, np.ndarray] = field(default_factory=dict)  # of present numbers, vectors
     sizes: dict[Key, np.ndarray] = field(default_factory=dict)  # of each code's weights, summed
+    longest: dict[Key, int] = field(default_factory=dict)  # of lists
 
     @property
     def click_rate(self) -> float:
@@ -34,6 +35,11 @@ class Profile:
     def click_odds(self) -> float:
         return self.click_weight / (self.weight - self.click_weight or 1e-300)
 
+    def mean_weight(self, non_click_factor: float) -> float:
+        return (
+            self.weight + (non_click_factor - 1) * (self.weight - self.click_weight)
+        ) / self.rows
+
     def add(self, rows: Rows) -> None:
         labels = rows[LABEL]
         weights = rows.weights.astype(np.float64)
@@ -42,12 +48,13 @@ class Profile:
         self.weight += float(weights.sum())
         self.click_weight += float((weights * labels).sum())
         for key, values in rows.columns.items():
-            if key in (LABEL, WEIGHT, LOT):
+            if not key[0] and key != TIME:
                 continue
             if not isinstance(values, np.ndarray):
                 lengths, items = list_parts(values)
                 absent = lengths == 0
                 if key[1] != NUMBERS:
+                    self.longest[key] = max(self.longest.get(key, 0), int(lengths.max(initial=0)))
                     self._count(key, items)
                 elif (key := (key[0], "")) in rows.columns:
                     self._weigh(key, list_parts(rows[key])[1], items.view(np.float32))
@@ -85,7 +92,7 @@ class Profile:
 
 def profile_of(windows: Iterable[Rows]) -> Profile:
     profile = Profile()
-    for rows in windows:
+    for rows in filter(len, windows):
         profile.add(rows)
     return profile
 

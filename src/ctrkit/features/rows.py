@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count, takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,6 +42,24 @@ class Rows:
         scale = self[LABEL] + (1 - self[LABEL]) * np.float32(factor)
         return Rows(self.columns | {LABEL: self[LABEL] / scale, WEIGHT: self.weights * scale})
 
+    @property
+    def labels(self) -> np.ndarray:
+        """[rows], or with several targets [rows, targets], with NaN for a missing one."""
+        keys = list(takewhile(self.columns.__contains__, map(target_key, count())))
+        return np.stack([self[key] for key in keys], 1) if keys else self[LABEL]
+
+    def for_target(self, target: int) -> "Rows":
+        """With that target as the label. A row that lacks it has no weight."""
+        if (labels := self.columns.get(target_key(target))) is None:
+            return self
+        weights = self.weights * ~np.isnan(labels)
+        return Rows(self.columns | {LABEL: np.nan_to_num(labels), WEIGHT: weights})
+
+    def having(self, target: int) -> "Rows":
+        """The same, without those rows."""
+        rows = self.for_target(target)
+        return self if rows is self else rows.take(np.flatnonzero(rows.weights))
+
     def cells(self) -> np.ndarray:
         """How many each row has, counting a list's length and its items."""
         cells = np.full(len(self), len(self.columns))
@@ -75,6 +94,11 @@ class Rows:
             return np.concatenate(arrays) if is_scalar else pa.concat_arrays(arrays)
 
         return Rows({key: join([piece[key] for piece in pieces]) for key in pieces[0].columns})
+
+
+def target_key(target: int) -> Key:
+    """Only where there are several. `LABEL` is then the first, with 0 for missing."""
+    return "", f"target {target}"
 
 
 def numbers_key(key: Key) -> Key:

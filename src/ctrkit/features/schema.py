@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
+from ctrkit.errors import SettingsError, suggestion
 from ctrkit.io.part import Expected
 
 Feature = Literal["category", "id", "number", "list", "weighted list", "vector", "timestamp"]
 Kind = Feature | Literal["label", "weight", "impressions", "position", "ignored"]
 CODED = ("category", "id", "list", "weighted list")
 DECLARED = "declared"
+PROBABILITY = "probability"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Column:
     time_format: str | None = None
     length: int = 0  # of a vector
     shares: str | None = None  # the column whose vocabulary and table rows it uses
+    candidate: str | None = None  # the column that attends to this history
     held_at: str = ""  # the slot at which a position is scored
 
     @property
@@ -42,6 +45,8 @@ class Schema:
     # The label's value for a click and for none, where they are not a usual pair.
     label_values: tuple[str, ...] = ()
     first_time: float = 0.0  # counted from here, times fit float32 finely enough to order rows
+    targets: tuple[str, ...] = ()  # the labels, in the user's order
+    is_funnel: bool = False  # whether each target implies the one before it
 
     @property
     def features(self) -> list[Column]:
@@ -60,7 +65,23 @@ class Schema:
         return replace(self, columns=tuple(columns))
 
     def with_positive(self, positive: Any) -> "Schema":
+        if positive is not None and len(self.targets) > 1:
+            raise SettingsError("several labels take no --positive; write each as 0 and 1")
         return self if positive is None else replace(self, label_values=(str(positive),))
+
+    def target(self, name: str | None) -> int:
+        """Its place; without a name, the first."""
+        if name is not None and name not in self.targets:
+            raise SettingsError(
+                f"there is no target {name!r:.60}; {suggestion(str(name), self.targets)}"
+            )
+        return 0 if name is None else self.targets.index(name)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The name of each target's scores."""
+        several = [f"{PROBABILITY}_{target}" for target in self.targets]
+        return several if len(several) > 1 else [PROBABILITY]
 
     def named(self, kind: Kind) -> str | None:
         return next((column.name for column in self.columns if column.kind == kind), None)
@@ -77,4 +98,6 @@ class Schema:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Schema":
         columns = tuple(Column(**column) for column in saved["columns"])
-        return cls(columns, saved["time"], tuple(saved["label_values"]), saved["first_time"])
+        tuples: dict[str, Any] = {name: tuple(saved[name]) for name in ("label_values", "targets")}
+        tuples["columns"] = columns
+        return cls(**saved | tuples)

@@ -54,7 +54,7 @@ class _Booster:
 
 
 def find_combinations(rows: Rows, parts: dict[str, Part], most: int, threads: int) -> Names:
-    if len(parts) < 2:
+    if len(parts) < 2 or not len(rows):
         return ()
     booster = _Booster(rows, parts)
 

@@ -27,6 +27,11 @@ class Spec:
     activation: str = "relu"
     batch_norm: bool = False
     dropout: float = 0.0
+    log_odds: tuple[float, ...] = (0.0,)  # at which each of several targets should start
+
+    @property
+    def targets(self) -> int:
+        return len(self.log_odds)
 
     @property
     def fields(self) -> int:
@@ -49,9 +54,9 @@ class Spec:
         widths = self.hidden if hidden is None else hidden
         return MLP(inputs, widths, self.activation, self.batch_norm, self.dropout)
 
-    def mlp_logit(self, inputs: int) -> nn.Module:
+    def mlp_logit(self, inputs: int, hidden: tuple[int, ...] | None = None) -> nn.Module:
         """The hidden layers, then an affine map to one number: [B, inputs] to [B]."""
-        mlp = self.mlp(inputs)
+        mlp = self.mlp(inputs, hidden)
         return nn.Sequential(mlp, Head(mlp.outputs))
 
 
@@ -63,6 +68,7 @@ class Network(nn.Module):
     """
 
     needs: Needs = Needs(vectors=True)
+    predicts_several: bool = False  # whether it can return logits [B, targets]
     # Settings in which this model differs from the preset's usual choice.
     defaults: Mapping[str, Any] = {}
     plain_defaults: Mapping[str, Any] = {}  # the same, only where no features are derived
@@ -80,6 +86,11 @@ class Network(nn.Module):
     def loss(self, batch: Embedded, offset: float, labels: Tensor, weights: Tensor) -> Tensor:
         """The weighted sum of the examples' losses. `offset` is added to every logit."""
         return cross_entropy(self(batch) + offset, labels, weights)
+
+
+def by_target(logits: Tensor) -> Tensor:
+    """[B, targets], or [B] for a single one."""
+    return logits if logits.shape[1] > 1 else logits[:, 0]
 
 
 def require_two(fields: int) -> None:

@@ -28,7 +28,7 @@ class MLP(nn.Sequential):
             self.append(affine(inputs, width, bias=not batch_norm))
             if batch_norm:
                 self.append(BatchNorm(width))
-            self.append(_ACTIVATIONS[activation]())
+            self.append(Dice(width) if activation == "dice" else _ACTIVATIONS[activation]())
             if dropout:
                 self.append(Dropout(dropout))
             inputs = width
@@ -56,6 +56,18 @@ class BatchNorm(nn.BatchNorm1d):
         # One row has no spread of its own, even in training.
         statistics = self.running_mean, self.running_var
         return nn.functional.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
+
+
+class Dice(nn.Module):
+    """p x + (1 - p) alpha x, where p is the sigmoid of x once it is normalised."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.alpha = BatchNorm(width, affine=False), nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        p = self.norm(x).sigmoid()
+        return x * (p + (1 - p) * self.alpha)
 
 
 class Dropout(nn.Module):

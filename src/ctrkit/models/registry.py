@@ -13,8 +13,10 @@ from ctrkit.models.base import Network
 from ctrkit.models.dcn import DCN
 from ctrkit.models.dcnv2 import DCNV2
 from ctrkit.models.deepfm import DeepFM
+from ctrkit.models.din import DIN
 from ctrkit.models.dlrm import DLRM
 from ctrkit.models.dnn import DNN
+from ctrkit.models.esmm import ESMM
 from ctrkit.models.fcn import FCN
 from ctrkit.models.ffm import FFM
 from ctrkit.models.fibinet import FiBiNET
@@ -23,6 +25,7 @@ from ctrkit.models.fm import FM
 from ctrkit.models.fwfm import FwFM
 from ctrkit.models.lr import LR
 from ctrkit.models.masknet import MaskNet
+from ctrkit.models.mmoe import MMoE
 from ctrkit.models.nfm import NFM
 from ctrkit.models.pnn import IPNN, OPNN
 from ctrkit.models.widedeep import WideDeep
@@ -50,6 +53,9 @@ MODELS: dict[str, type[Network]] = {
     "dlrm": DLRM,
     "finalmlp": FinalMLP,
     "fcn": FCN,
+    "din": DIN,
+    "mmoe": MMoE,
+    "esmm": ESMM,
 }
 _BUILT_IN = frozenset(MODELS)
 Module = TypeVar("Module", bound=type[nn.Module])

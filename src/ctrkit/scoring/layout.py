@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ctrkit.features.schema import Column, Schema
+from ctrkit.features.schema import PROBABILITY, Column, Schema
 
 CELLS = " cells"  # [K]: canonical text; the first is empty
 OWNERS = " owners"  # [K]: the place of each cell's column in `Layout.coded`
@@ -18,7 +18,6 @@ CODES = " codes"  # [K]: in its column's vocabulary
 CATEGORIES = " categories"  # [rows, columns]: places among the cells
 NUMBERS = " numbers"  # [rows, columns]
 SECONDS = " seconds"  # [rows, columns]
-PROBABILITY = "probability"
 METADATA = "ctrkit"
 
 

@@ -9,7 +9,7 @@ import onnxruntime
 from ctrkit.errors import ModelFileError
 from ctrkit.features.schema import Schema
 from ctrkit.scoring import files
-from ctrkit.scoring.layout import CODES, PROBABILITY, Layout
+from ctrkit.scoring.layout import CODES, Layout
 
 
 class Session:
@@ -18,14 +18,14 @@ class Session:
         self.schema = Schema.from_dict(described["schema"])
         self.layout = Layout.of(self.schema)
         tensors, graph = self.layout.tensors(), model.graph
-        nodes, used = files.needed(graph.node, [PROBABILITY], tensors)
+        self._outputs, self._targets = self.schema.outputs, len(self.schema.targets)
+        nodes, used = files.needed(graph.node, self._outputs, tensors)
         del graph.node[:], graph.input[:]
         graph.node.extend(nodes)
         graph.input.extend(files.declared(name, *form) for name, form in tensors.items())
         for place in reversed(range(len(graph.initializer))):
             if graph.initializer[place].name not in used:
                 del graph.initializer[place]
-        self._outputs = [PROBABILITY]
         if self.layout.coded:
             graph.output.append(files.declared(CODES, np.int32, [None]))
             self._outputs.append(CODES)
@@ -33,7 +33,12 @@ class Session:
 
     def run(self, fed: dict[str, np.ndarray]) -> list[np.ndarray]:
         """The probabilities, and the cells' codes if there are any."""
-        return self._session.run(self._outputs, fed)
+        found = self._session.run(self._outputs, fed)
+        return [stacked(found[: self._targets]), *found[self._targets :]]
+
+
+def stacked(outputs: list[np.ndarray]) -> np.ndarray:
+    return outputs[0] if len(outputs) == 1 else np.column_stack(outputs)
 
 
 def _open(model: onnx.ModelProto, path: Path, threads: int) -> onnxruntime.InferenceSession:

@@ -46,7 +46,7 @@ def create_app(worker: Worker) -> ASGIApp:
 
     def document() -> Body:
         made = get_openapi(title=app.title, version=app.version, routes=app.routes)
-        describe_bodies(made["paths"], worker.served.scorer.columns)
+        describe_bodies(made["paths"], worker.served.scorer.columns, worker.served.scorer.targets)
         if worker.options.token:
             made["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
             made["security"] = [{"token": []}]
@@ -62,7 +62,13 @@ def _add_scoring(app: FastAPI, worker: Worker) -> dict[str, Endpoint]:
         """A click probability for each row."""
 
         def score(scorer: Scorer, body: Body) -> Body:
-            return {"probabilities": scorer.predict(_rows(body, "rows", worker)).tolist()}
+            scores = scorer.predict(_rows(body, "rows", worker)).T.tolist()
+            is_one = len(scorer.targets) == 1
+            return {
+                "probabilities": scores
+                if is_one
+                else dict(zip(scorer.targets, scores, strict=True))
+            }
 
         return await _answer(request, worker, score)
 
@@ -75,7 +81,11 @@ def _add_scoring(app: FastAPI, worker: Worker) -> dict[str, Endpoint]:
             if not isinstance(bid, str | None):
                 raise DataError("'bid' must name a key of the candidates")
             context, top_k = body.get("context", {}), body.get("top_k")
-            return {"ranking": scorer.rank(context, candidates, top_k, bid=bid)}
+            return {
+                "ranking": scorer.rank(
+                    context, candidates, top_k, bid=bid, target=body.get("target")
+                )
+            }
 
         return await _answer(request, worker, score)
 
@@ -121,11 +131,12 @@ def _add_protocol(app: FastAPI, worker: Worker) -> None:
 
         def score(scorer: Scorer, body: Body) -> Body:
             columns = protocol.columns_of(body, {c.name for c in scorer.layout.vectors})
+            outputs = protocol.outputs_of(body, scorer.schema.outputs)
             _limit(max(map(len, columns.values())), worker)
             rows = [
                 dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
             ]
-            return protocol.answer(name, body, scorer.predict(rows))
+            return protocol.answer(name, body, outputs, scorer.predict(rows))
 
         return await _answer(request, worker, score)
 

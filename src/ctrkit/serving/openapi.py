@@ -39,7 +39,7 @@ def _json(schema: Schema, **rest: Any) -> Schema:
     return {"content": {"application/json": {"schema": schema, **rest}}}
 
 
-def describe_bodies(paths: Schema, columns: Sequence[Column]) -> None:
+def describe_bodies(paths: Schema, columns: Sequence[Column], targets: Sequence[str]) -> None:
     """The examples are made up: the document needs no token, so it must hold no real value."""
     cells = {
         c.name: {"type": [*_TYPES.get(c.kind, ["string", "integer", "boolean"]), "null"]}
@@ -49,16 +49,29 @@ def describe_bodies(paths: Schema, columns: Sequence[Column]) -> None:
     row, example = {"type": "object", "properties": cells}, {c.name: _example(c) for c in columns}
     *shared, last = example
     ranked = _object(index={"type": "integer"}, probability=_NUMBER, score=_NUMBER)
+    scores, choice = _array(_NUMBER), {}
+    if len(targets) > 1:
+        each = {"type": "object", "properties": dict.fromkeys(targets, _NUMBER)}
+        scores = each | {"properties": dict.fromkeys(targets, scores)}
+        ranked["properties"]["probabilities"] = each
+        choice = {"target": {"anyOf": [{"enum": list(targets)}, each]}}
     tensor = _object(name=_TEXT, datatype=_TEXT, shape=_array({"type": "integer"}), data=_array({}))
     top_k = {"type": ["integer", "null"], "minimum": 0}
     bodies: dict[str, tuple[Schema, Schema, Schema]] = {
         "predict": (
             _object(["rows"], rows=_array(row)),
             {"rows": [example]},
-            _object(probabilities=_array(_NUMBER), model_version=_TEXT),
+            _object(probabilities=scores, model_version=_TEXT),
         ),
         "rank": (
-            _object(["candidates"], context=row, candidates=_array(row), top_k=top_k, bid=_TEXT),
+            _object(
+                ["candidates"],
+                context=row,
+                candidates=_array(row),
+                top_k=top_k,
+                bid=_TEXT,
+                **choice,
+            ),
             {"context": {n: example[n] for n in shared}, "candidates": [{last: example[last]}]},
             _object(ranking=_array(ranked), model_version=_TEXT),
         ),

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from ctrkit.errors import DataError
+from ctrkit.errors import DataError, listing
 from ctrkit.features.schema import Column
-from ctrkit.scoring.layout import PROBABILITY
 from ctrkit.serving.versions import Served
 
 
 def metadata(name: str, served: Served) -> dict[str, Any]:
     inputs = [described(column) for column in served.scorer.columns]
-    outputs = [{"name": PROBABILITY, "datatype": "FP32", "shape": [-1]}]
+    outputs = [
+        {"name": own, "datatype": "FP32", "shape": [-1]} for own in served.scorer.schema.outputs
+    ]
     model = {"name": name, "versions": [served.version], "platform": "ctrkit"}
     return model | {"inputs": inputs, "outputs": outputs}
 
@@ -40,18 +41,26 @@ def columns_of(body: dict[str, Any], vectors: set[str]) -> dict[str, list[Any]]:
         )
     if len(set(map(len, columns.values()))) > 1:
         raise DataError("the inputs differ in their number of rows")
-    asked = body.get("outputs") or []
-    if not isinstance(asked, list) or any(
-        not isinstance(one, dict) or one.get("name") != PROBABILITY for one in asked
-    ):
-        raise DataError(f"the only output is {PROBABILITY!r}")
     return columns
 
 
-def answer(name: str, body: dict[str, Any], scores: np.ndarray) -> dict[str, Any]:
-    output = {"name": PROBABILITY, "datatype": "FP32", "shape": [len(scores)]}
+def outputs_of(body: dict[str, Any], names: list[str]) -> dict[str, int]:
+    """Those that are asked for, or else all, with their places."""
+    asked = body.get("outputs") or [{"name": name} for name in names]
+    if not isinstance(asked, list) or any(
+        not isinstance(one, dict) or one.get("name") not in names for one in asked
+    ):
+        raise DataError(f"the only outputs are {listing(names)}")
+    return {one["name"]: names.index(one["name"]) for one in asked}
+
+
+def answer(
+    name: str, body: dict[str, Any], outputs: dict[str, int], scores: np.ndarray
+) -> dict[str, Any]:
+    each, form = np.atleast_2d(scores.T), {"datatype": "FP32", "shape": [len(scores)]}
+    tensors = [{"name": own, **form, "data": each[at].tolist()} for own, at in outputs.items()]
     identified = {"id": body["id"]} if isinstance(body.get("id"), str) else {}
-    return {"model_name": name, "outputs": [output | {"data": scores.tolist()}]} | identified
+    return {"model_name": name, "outputs": tensors} | identified
 
 
 def described(column: Column) -> dict[str, Any]:

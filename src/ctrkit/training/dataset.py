@@ -1,5 +1,6 @@
 """Raw data to cached training and validation rows."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from ctrkit.features.parser import Coders, Parser, new_coders
 from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import LABEL, LOT, TIME, Key, Rows
 from ctrkit.features.schema import Schema
-from ctrkit.features.screening import screen
+from ctrkit.features.screening import screen, screen_leaks
 from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
 from ctrkit.io.source import Source
 from ctrkit.reporter import Reporter
@@ -63,6 +64,7 @@ class Dataset:
     train_profile: Profile
     valid: Subset | None
     tally: Tally
+    log_odds: list[float]  # of each target, if there are several
     warnings: list[str]
 
     @property
@@ -75,7 +77,14 @@ def prepare(
 ) -> Dataset:
     """Parse the data once. The caches live until `cleanup` closes."""
     dataset = _split(source, valid, settings, cleanup, reporter)
-    warnings = list(perfect_predictors(dataset.schema, _sample(dataset.everything)))
+    schema, sample = dataset.schema, _sample(dataset.everything)
+    warnings = [
+        warning
+        for target, name in enumerate(schema.targets)
+        for warning in perfect_predictors(schema, sample.having(target), name)
+    ]
+    if settings.model == "din" and not any(column.candidate for column in schema.features):
+        warnings.append("din has no history to attend to; name one with --histories LIST:CANDIDATE")
     if dataset.valid:
         alike = (rows.reweighted(settings.kept_negatives) for rows in dataset.valid.unsampled())
         profiles = dataset.train_profile, profile_of(alike)
@@ -130,7 +139,12 @@ def _split(
         tally.add(own)
     reporter.left_out(tally)
     profile = profile_of(everything.windows())
-    _require_both_classes(profile, source)
+    several = range(len(schema.targets) * (len(schema.targets) > 1))
+    profiles = [profile_of(rows.having(t) for rows in everything.unsampled()) for t in several]
+    for name, own in zip(schema.targets, profiles or [profile], strict=True):
+        _require_both_classes(own, f"{source.name}, for {name!r}," if profiles else source.name)
+        schema = screen_leaks(schema, own)
+    log_odds = [math.log(own.click_odds) for own in profiles]
     schema = screen(replace(schema, label_values=_label_values(parser)), profile)
     if position := schema.named("position"):
         slot = _busiest_slot(position, coders, everything)
@@ -138,7 +152,9 @@ def _split(
     reporter.columns(schema.columns)
     if not schema.features:
         raise DataError(f"{source.name} has no column to learn from besides the label")
-    whole = Dataset(schema, coders, everything, profile, everything, profile, None, tally, [])
+    whole = Dataset(
+        schema, coders, everything, profile, everything, profile, None, tally, log_odds, []
+    )
     if valid_source:
         share = valid_source.share(cluster.rank, cluster.size)
         blocks = Parser(schema, coders, labelled=True).read(share)
@@ -157,7 +173,7 @@ def _split(
     cut = _held_out_cut(everything, TIME if schema.time else LOT)
     train = replace(everything, where=cut._replace(later=False))
     train_profile = profile_of(train.windows())
-    if not train_profile.classes.all() or train_profile.rows == profile.rows:
+    if not _has_both_classes(train, train_profile, several) or train_profile.rows == profile.rows:
         return whole
     held_out = cached(everything.cache.windows(where=cut))
     how = f"the latest by {schema.time!r}" if schema.time else "chosen at random"
@@ -167,7 +183,11 @@ def _split(
 
 
 def _label_values(parser: Parser) -> tuple[str, ...]:
-    values = tuple(dict.fromkeys(chain(*cluster.everyones(parser.labels.values))))
+    values = tuple(
+        dict.fromkeys(
+            chain(*cluster.everyones([v for own in parser.labels.values() for v in own.values]))
+        )
+    )
     if len(values) > 2:
         raise DataError(f"the label has more than two values: {listing(values)}")
     return values
@@ -210,12 +230,17 @@ def _held_out_cut(rows: Subset, key: Key) -> Cut:
     return Cut(key, float(value), later=True)
 
 
-def _require_both_classes(profile: Profile, source: Source) -> None:
+def _has_both_classes(rows: Subset, profile: Profile, several: range) -> bool:
+    each = [profile_of(own.having(target) for own in rows.windows()) for target in several]
+    return all(own.classes.all() for own in each or [profile])
+
+
+def _require_both_classes(profile: Profile, name: str) -> None:
     if not profile.rows:
-        raise DataError(f"{source.name} has no rows that count: each has weight 0 or is left out")
+        raise DataError(f"{name} has no rows that count: each has weight 0 or is left out")
     if not profile.classes.all():
         which = "every" if profile.classes[1] else "no"
         raise DataError(
-            f"{which} row of {source.name} is a click, and training needs both classes; "
+            f"{which} row of {name} is a click, and training needs both classes; "
             "check --label and --positive"
         )

@@ -8,11 +8,11 @@ import numpy as np
 from ctrkit import cluster
 from ctrkit.analysis.blending import member_shares
 from ctrkit.analysis.calibration import sigmoid
-from ctrkit.analysis.metrics import Metrics, Scored, measure
+from ctrkit.analysis.metrics import Metrics, Scored, measure_targets
 from ctrkit.errors import DataError
 from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
-from ctrkit.features.rows import LABEL, Rows
+from ctrkit.features.rows import Rows
 from ctrkit.training.predictor import Predictor, mean_logits
 
 
@@ -30,7 +30,7 @@ def collect(
 
 
 def scored(rows: Rows, scores: np.ndarray) -> Scored:
-    return Scored(rows[LABEL].copy(), scores, rows.weights.copy())  # a view would keep the block
+    return Scored(rows.labels.copy(), scores, rows.weights.copy())  # a view would keep the block
 
 
 def score(
@@ -43,7 +43,7 @@ def score(
 def evaluate(
     members: Sequence[Predictor], encoder: Encoder, blocks: Iterable[Rows], threads: int = 1
 ) -> Metrics:
-    return measure(*score(members, encoder, blocks, threads))
+    return measure_targets(score(members, encoder, blocks, threads), encoder.schema.targets)
 
 
 def blend(
@@ -52,8 +52,12 @@ def blend(
     """The members' shares, equal or else what these rows favour, and the metrics of their mean."""
 
     def each(bags: Bags) -> np.ndarray:
-        return np.stack([member.logits(bags).numpy() for member in members], 1)
+        return np.stack([member.logits(bags).numpy() for member in members], -1)
 
-    labels, logits, weights = collect(each, encoder, blocks, threads)
-    shares = member_shares(logits.T, labels, weights) if fit else np.ones(len(members))
-    return shares.tolist(), measure(labels, sigmoid(logits @ shares / shares.sum()), weights)
+    labels, logits, weights = found = collect(each, encoder, blocks, threads)
+    shares = np.ones(len(members))
+    if fit:
+        pooled = Scored.concatenate(found.by_target())
+        shares = member_shares(pooled.scores.T, pooled.labels, pooled.weights)
+    mean = Scored(labels, sigmoid(logits @ shares / shares.sum()), weights)
+    return shares.tolist(), measure_targets(mean, encoder.schema.targets)

@@ -42,7 +42,7 @@ class Fitted:
     members: list[Predictor]
     optimizer_states: list[dict[str, Any]]
     summary: dict[str, Any] = field(default_factory=dict)
-    calibrator: Calibrator | None = None
+    calibrators: Sequence[Calibrator] = ()  # one for each target, or none
     learned: Learned = Learned()
 
     @classmethod
@@ -60,7 +60,9 @@ class Fitted:
 
     def logits(self, rows: Rows, threads: int = 1) -> np.ndarray:
         logits = mean_logits(self.members, self.encoder.encode(rows, threads=threads))
-        return self.calibrator(logits) if self.calibrator else logits
+        for calibrator, own in zip(self.calibrators, np.atleast_2d(logits.T), strict=False):
+            own[:] = calibrator(own)
+        return logits
 
     def probabilities(self, rows: Rows, threads: int = 1) -> np.ndarray:
         return sigmoid(self.logits(rows, threads))
@@ -73,7 +75,7 @@ class Fitted:
             "encoder": self.encoder.state(),
             "members": [member.state() for member in self.members],
             "optimizers": self.optimizer_states,
-            "calibrator": self.calibrator and self.calibrator._asdict(),
+            "calibrators": [calibrator._asdict() for calibrator in self.calibrators],
             "learned": self.learned._asdict(),
         }
 
@@ -81,6 +83,6 @@ class Fitted:
     def from_state(cls, state: dict[str, Any]) -> "Fitted":
         plan, encoder = Settings.from_dict(state["settings"]), Encoder.from_state(state["encoder"])
         members = [Predictor.from_state(saved, encoder, plan) for saved in state["members"]]
-        calibrator = state["calibrator"] and Calibrator(**state["calibrator"])
-        rest = state["optimizers"], state["summary"], calibrator, Learned(**state["learned"])
+        calibrators = [Calibrator(**saved) for saved in state["calibrators"]]
+        rest = state["optimizers"], state["summary"], calibrators, Learned(**state["learned"])
         return cls(plan, encoder, members, *rest)

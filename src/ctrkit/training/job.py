@@ -21,7 +21,6 @@ from ctrkit.features.cache import scratch_file
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fitting import Recipe, fit_encoder, limited_to
 from ctrkit.features.infer import open_training_data
-from ctrkit.models.registry import checked_options
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan, Settings
 from ctrkit.training.best import BestWeights
@@ -120,10 +119,11 @@ class Job:
 
     def new_loop(self, plan: Plan, encoder: Encoder, rng: np.random.Generator) -> Loop:
         profile = self.dataset.train_profile
-        offset = math.log(profile.click_odds * plan.kept_negatives)
-        learner = new_learner(Predictor.new(encoder, plan, offset), plan, profile.rows, self.device)
-        mean_weight = profile.weight / profile.rows
-        return Loop(learner, encoder, plan, self.threads, mean_weight, rng, self.reporter)
+        log_odds = self.dataset.log_odds or [math.log(profile.click_odds * plan.kept_negatives)]
+        learner = new_learner(
+            Predictor.new(encoder, plan, log_odds), plan, profile.rows, self.device
+        )
+        return Loop(learner, encoder, plan, self.threads, profile, rng, self.reporter)
 
     def train_members(self, plan: Plan, watch: Watch | None = None) -> Ensemble:
         data, (encoder, _) = self.dataset, self.encoders(plan)
@@ -148,7 +148,7 @@ class Job:
     def fit(self, plan: Plan, ensemble: Ensemble | None = None) -> Fitted:
         """Train, unless that is done, and then take in the held-out rows or calibrate on them."""
         data, (first, encoder) = self.dataset, self.encoders(plan)
-        prepared, calibrator = time.perf_counter(), None
+        prepared, calibrators = time.perf_counter(), []
         calibrating_rows = self.validation_rows() if plan.calibrate else None
         if ensemble is None:
             self.announce(plan)
@@ -157,7 +157,7 @@ class Job:
         if calibrating_rows:
             encoder, scorer = first, partial(mean_logits, ensemble.predictors)
             logits = collect(scorer, encoder, calibrating_rows.unsampled(), self.threads)
-            calibrator = Calibrator.fit(*logits)
+            calibrators = [Calibrator.fit(*own) for own in logits.by_target()]
         elif data.held_out:
             self.reporter.say("Learning from the held-out rows too.")
             with training(encoder, plan, self.device):
@@ -183,7 +183,7 @@ class Job:
             "updates": [],
         }
         learned = Learned().adding(data.tally)
-        return replace(fitted, summary=summary, calibrator=calibrator, learned=learned)
+        return replace(fitted, summary=summary, calibrators=calibrators, learned=learned)
 
     def _blend(self, plan: Plan, members: list[Member]) -> tuple[list[float], Metrics | None]:
         """Each member's share, and the metrics of them all."""
@@ -232,10 +232,6 @@ def _next_member(plan: Plan, members: list[Member]) -> Plan:
 def _without_metrics(watch: Watch) -> Watch:
     """Only the first member's learning curve is comparable between runs."""
     return lambda check, metrics: watch(check, None)
-
-
-def with_options(settings: Settings) -> Settings:
-    return replace(settings, options=checked_options(settings.model, settings.options))
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from ctrkit.training.averaging import Average
 from ctrkit.training.predictor import Predictor
 
 Task = tuple[Window, int]  # and the seed of its encoding
-# Rows, a seed and threads to bags and targets: the labels, and each row's weight in its batch.
+# Rows, a seed and threads to bags and targets: each target's labels, then their weights.
 Encode = Callable[[Rows, int, int], tuple[Bags, np.ndarray]]
 _BY_ROW = ("table_moments", "table_last_steps")
 
@@ -35,7 +35,7 @@ class Learner(ABC):
         self.predictor, self._plan = predictor, plan
         self._average = Average(predictor, plan.averaging * epoch_rows)
         # Among sampled rows the odds of a click are higher, by this much and for every row alike.
-        self._offset = predictor.offset - math.log(plan.kept_negatives)
+        self._offset = predictor.offset - math.log(plan.kept_negatives) * (predictor.targets == 1)
         self._ftrl = None
         if plan.first_order_optimizer == "ftrl":
             self._ftrl = Ftrl(plan.ftrl_alpha, plan.l1, float(plan.batch_size))
@@ -117,7 +117,8 @@ class Learner(ABC):
         }
 
     def _backward(self, batch: Embedded, targets: Tensor) -> Tensor:
-        (labels, weights), is_bf16 = targets, self._plan.precision == "bf16"
+        labels, weights = (half.T.squeeze(1) for half in targets.chunk(2))
+        is_bf16 = self._plan.precision == "bf16"
         with torch.autocast(labels.device.type, torch.bfloat16, enabled=is_bf16):
             loss = self.predictor.network.loss(batch, self._offset, labels, weights)
         loss.backward()

@@ -14,6 +14,7 @@ from ctrkit.analysis.metrics import Metrics
 from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fields.base import Training
+from ctrkit.features.profile import Profile
 from ctrkit.features.rows import LABEL, Rows
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan
@@ -57,7 +58,7 @@ class Loop:
     encoder: Encoder
     plan: Plan
     threads: int
-    mean_weight: float
+    profile: Profile  # of the rows
     rng: np.random.Generator
     reporter: Reporter
 
@@ -132,8 +133,13 @@ class Loop:
     def _encode(self, rows: Rows, seed: int, threads: int) -> tuple[Bags, np.ndarray]:
         bags = self.encoder.encode(rows, Training(True, seed, self.plan.unknown_prior), threads)
         counts = np.diff(bags.bounds(self.plan.batch_size))
-        weights = rows.weights / np.float32(self.mean_weight) / counts.astype("f").repeat(counts)
-        return bags, np.stack([rows[LABEL], weights])
+        targets, mean_weight = range(self.learner.predictor.targets), self.profile.mean_weight(1)
+        if len(targets) > 1:  # sampling on one target shifts the others' logits by no constant
+            factor = 1 / self.plan.kept_negatives
+            rows, mean_weight = rows.reweighted(factor), self.profile.mean_weight(factor)
+        each, sizes = list(map(rows.for_target, targets)), counts.astype("f").repeat(counts)
+        weights = [own.weights / np.float32(mean_weight) / sizes for own in each]
+        return bags, np.stack([*(own[LABEL] for own in each), *weights])
 
     def _validate(self, valid: Subset) -> Metrics:
         return evaluate([self.learner.averaged], self.encoder, valid.unsampled(), self.threads)

@@ -15,6 +15,7 @@ from ctrkit.errors import SettingsError
 from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
 from ctrkit.models.base import Network, Spec
+from ctrkit.models.din import Attending, History
 from ctrkit.models.registry import network_type
 from ctrkit.settings import Plan
 
@@ -24,16 +25,24 @@ class Predictor:
     table: Table | DeviceTable | ShardedTable
     network: Network
     offset: float  # the logit of the true click rate, so that a new network starts calibrated
+    targets: int
     share: float = 1.0  # its weight among the members
 
     @classmethod
-    def new(cls, encoder: Encoder, plan: Plan, offset: float) -> "Predictor":
-        table, network = _build(encoder, plan)
+    def new(cls, encoder: Encoder, plan: Plan, log_odds: Sequence[float]) -> "Predictor":
+        """A network of several targets starts at their `log_odds` by itself, and has no offset."""
+        offset, own = (log_odds[0], []) if len(log_odds) == 1 else (0.0, log_odds)
+        table, network = _build(encoder, plan, own)
         if cluster.size > 1:
             rows, deviation = encoder.table_rows, plan.initial_deviation
-            return cls(ShardedTable.new(table, rows, deviation, plan.cache_dir), network, offset)
+            return cls(
+                ShardedTable.new(table, rows, deviation, plan.cache_dir),
+                network,
+                offset,
+                len(log_odds),
+            )
         table.initialise(encoder.table_rows, plan.initial_deviation)
-        return cls(table, network, offset)
+        return cls(table, network, offset, len(log_odds))
 
     @property
     def device(self) -> torch.device:
@@ -60,7 +69,8 @@ class Predictor:
         self.network.eval()
         with torch.no_grad():
             tiles = [self.network(tile) for tile in self.table.tiles(bags, self.network.tile_rows)]
-        return torch.cat(tiles or [torch.empty(0)]).to("cpu", torch.float64).add_(self.offset)
+        none = torch.empty(0, self.targets).squeeze(1)
+        return torch.cat(tiles or [none]).to("cpu", torch.float64).add_(self.offset)
 
     def tensors(self) -> list[torch.Tensor]:
         """Views of the live weights, not copies."""
@@ -88,7 +98,7 @@ class Predictor:
             raise RuntimeError(f"its table has the shape {table.weights.shape}")
         weights = {name: torch.tensor(value) for name, value in state["network"].items()}
         network.load_state_dict(weights)
-        return cls(table, network, state["offset"], state["share"])
+        return cls(table, network, state["offset"], len(encoder.schema.targets), state["share"])
 
 
 def mean_logits(members: Sequence[Predictor], bags: Bags) -> np.ndarray:
@@ -102,8 +112,11 @@ def table_bytes(encoder: Encoder, plan: Plan) -> int:
     return 4 * copies * encoder.table_rows * _build(encoder, plan)[0].width // cluster.size
 
 
-def _build(encoder: Encoder, plan: Plan) -> tuple[Table, Network]:
-    numbers = {column.name for column in encoder.schema.features if column.kind == "number"}
+def _build(encoder: Encoder, plan: Plan, log_odds: Sequence[float] = ()) -> tuple[Table, Network]:
+    schema, kind = encoder.schema, network_type(plan.model)
+    if len(schema.targets) > 1 and not kind.predicts_several:
+        raise SettingsError(f"{plan.model} predicts one label; for several, use mmoe or esmm")
+    numbers = {column.name for column in schema.features if column.kind == "number"}
     spec = Spec(
         columns=tuple(name for name, _ in encoder.vectors),
         is_number=tuple(name in numbers for name, _ in encoder.vectors),
@@ -112,9 +125,19 @@ def _build(encoder: Encoder, plan: Plan) -> tuple[Table, Network]:
         activation=plan.activation,
         batch_norm=plan.batch_norm,
         dropout=plan.dropout,
+        log_odds=tuple(log_odds) or (0.0,) * len(schema.targets),
     )
-    network = network_type(plan.model)(spec, **plan.options).float()
-    if not network.needs.linear and (plan.crosses or plan.first_order_optimizer == "ftrl"):
+    network = kind(spec, **plan.options).float()
+    needs = network.needs
+    if not needs.linear and (plan.crosses or plan.first_order_optimizer == "ftrl"):
         raise SettingsError(f"crosses and FTRL act on the linear term, and {plan.model} has none")
-    layout = encoder.vector_of_field, encoder.owners
-    return Table(network.needs, spec.dim, spec.is_number, *layout), network
+    histories = [
+        History(own.length, spec.columns.index(str(schema.column(own.key[0]).candidate)))
+        for own in encoder.histories
+    ]
+    if histories and (needs.field_aware or not (needs.vectors or needs.pairs)):
+        raise SettingsError(f"attention needs one vector for each value, and {plan.model} has not")
+    network = Attending(network, spec, histories) if histories else network
+    owners = encoder.owners.repeat(np.diff(encoder.first_bags))
+    is_number = spec.is_number[: spec.fields - len(histories)]
+    return Table(network.needs, spec.dim, is_number, encoder.vector_of_bag, owners), network

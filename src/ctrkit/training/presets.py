@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import torch
 from ctrkit.features.fitting import parts_of
 from ctrkit.features.rows import Rows
 from ctrkit.features.search import MOST_PARTS, find_combinations
-from ctrkit.models.registry import network_type
+from ctrkit.models.registry import checked_options, network_type
 from ctrkit.settings import Names, Plan, Settings
 from ctrkit.training.dataset import Dataset
 from ctrkit.training.devices import has_bf16
@@ -24,10 +24,22 @@ _SEARCH_WORK = 60_000_000  # rows times candidates
 _MOST_SEARCH_ROWS = 300_000
 
 
+def with_options(settings: Settings) -> Settings:
+    """With the model's own settings checked. For several labels, the data may yet choose it."""
+    model = settings.model or ("deepfm" if len(settings.labels) < 2 else None)
+    if not (model := model or ("mmoe" if settings.options else None)):
+        return settings
+    return replace(settings, model=model, options=checked_options(model, settings.options))
+
+
 def make_plan(
     settings: Settings, dataset: Dataset, device: torch.device, search: Callable[[int], Names]
 ) -> Plan:
     """`search` finds up to so many combinations of columns."""
+    if not settings.model:
+        several = "esmm" if _is_funnel(dataset) else "mmoe"
+        model = several if len(dataset.schema.targets) > 1 else "deepfm"
+        settings = with_options(replace(settings, model=model))
     choices = _plain(dataset)
     choices["precision"] = "bf16" if has_bf16(device) else "fp32"
     if settings.preset != "plain":
@@ -41,7 +53,7 @@ def make_plan(
         choices |= _auto(dataset, combinations, is_best) | {"statistics": has_statistics}
         if settings.penalty is None and settings.unknown_prior is None:
             choices["penalty_step"] = 4.0
-    network = network_type(settings.model)
+    network = network_type(str(settings.model))
     choices |= {
         **network.defaults,
         **(network.plain_defaults if settings.preset == "plain" else {}),
@@ -49,6 +61,12 @@ def make_plan(
     choices["patience"] = _PATIENCE_EPOCHS * (settings.validations or choices["validations"])
     unset = {name: value for name, value in choices.items() if getattr(settings, name) is None}
     return replace(settings, **unset)
+
+
+def _is_funnel(dataset: Dataset) -> bool:
+    """Whether each target is 0 wherever the one before it is."""
+    labels = (rows.labels.reshape(len(rows), -1) for rows in dataset.everything.windows())
+    return not any(((own[:, :-1] == 0) & (own[:, 1:] != 0)).any() for own in labels)
 
 
 def _plain(dataset: Dataset) -> dict[str, Any]:
@@ -108,7 +126,12 @@ def search_combinations(dataset: Dataset, threads: int, most: int) -> Names:
     windows = dataset.train.windows(np.random.default_rng(0))
     first = next(windows)
     sample = Rows.concatenate([first, *islice(windows, wanted // len(first))]).slice(0, wanted)
-    return find_combinations(sample, parts, most, threads)
+    targets = range(len(dataset.schema.targets))
+    each = (
+        find_combinations(sample.having(t), parts, -(-most // len(targets)), threads)
+        for t in targets
+    )
+    return tuple(dict.fromkeys(chain(*each)))
 
 
 def _clamp(value: Any, low: float, high: float) -> Any:

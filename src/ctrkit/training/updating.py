@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ctrkit.analysis.metrics import Scored, measure, population
+from ctrkit.analysis.metrics import Scored, measure_targets, population
 from ctrkit.errors import DataError, SettingsError, suggestion
 from ctrkit.features.fitting import usual_rows
 from ctrkit.features.growth import Rearranged, compact, expired, grown, widened
@@ -71,7 +71,10 @@ def update(
 
         before = replace(old, encoder=widened(encoder))
         pieces = [scored(own, before.probabilities(own, threads)) for own in rows.unsampled()]
-        metrics, profile = measure(*Scored.concatenate(pieces)), profile_of(rows.windows())
+        metrics, profile = (
+            measure_targets(Scored.concatenate(pieces), schema.targets),
+            profile_of(rows.windows()),
+        )
         reporter.validated("before learning", metrics)
         change = grown(before.encoder, profile, rows.windows, log.min_count, threads)
         fitted, admitted = _rearranged(before, change), int(change.is_new.sum())
@@ -93,15 +96,14 @@ def update(
                 plan = replace(plan, **{name: state[name] for name in OWN_SETTINGS})
                 learner = job.new_learner(member, plan, rows.rows, device)
                 learner.restore_optimizer(state)
-                mean_weight = profile.weight / profile.rows
-                loops.append(Loop(learner, encoder, plan, threads, mean_weight, rng, reporter))
+                loops.append(Loop(learner, encoder, plan, threads, profile, rng, reporter))
                 loops[-1].run(Run(plan.epochs), rows)
         fitted = Fitted.of(old.plan, encoder, loops)
     if most_rows and encoder.table_rows > most_rows:
         last_used = fitted.optimizer_states[0]["table_last_steps"]
         fitted = _rearranged(fitted, expired(fitted.encoder, last_used, most_rows))
         fitted = replace(fitted, encoder=compact(fitted.encoder, keep_waiting=True))
-    if old.calibrator:
+    if old.calibrators:
         reporter.say("The calibrator described the old model, so the new one has none.")
     record = {
         **metrics,

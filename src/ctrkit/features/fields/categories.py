@@ -70,6 +70,26 @@ class CategoryList(Category):
 
 
 @dataclass(frozen=True)
+class History(Category):
+    """A bag for each of a list's last items, the latest first. Together they weigh 1 at most."""
+
+    length: int
+
+    def entries(self, rows: Rows) -> int:
+        return int(np.diff(rows[self.key].offsets.to_numpy()).clip(max=self.length).sum())
+
+    def encode(self, rows: Rows, out: Out, training: Training) -> None:
+        lengths, items = list_parts(rows[self.key])
+        ages = np.arange(self.length, dtype=np.int32)[:, None]
+        is_filled, offsets = ages < lengths, out.offsets.reshape(self.length, -1)
+        offsets[:, 1:] = out.first_entry + is_filled.cumsum(dtype=np.int32).reshape(is_filled.shape)
+        offsets[:, 0] = offsets[:, -1] - is_filled.sum(1) if len(rows) else out.first_entry
+        codes = items[(lengths.cumsum() - 1 - ages)[is_filled]]
+        _find_rows(codes, self.row_of_code, self.counts, training, out)
+        out.weights[:] = 1 / self.length
+
+
+@dataclass(frozen=True)
 class Cross(Category):
     """A combination of columns as a category. It has no vector, only a first-order weight."""
 

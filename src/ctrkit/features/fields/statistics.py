@@ -67,6 +67,7 @@ class Statistic:
     size: ClassVar[int] = 3
     key: Key
     combination: Combination
+    target: int
     totals: np.ndarray  # of each code: weight, and weight of clicks
     rate: float
     weight: float  # of all the rows
@@ -80,6 +81,7 @@ class Statistic:
     def encode(self, rows: Rows, out: Out, training: Training) -> None:
         even_offsets(out, self.size)
         codes, shares = self.combination.codes(rows), np.ones(1)
+        rows = rows.for_target(self.target) if training.active else rows
         if not training.active:
             seen = self.totals.take(codes, axis=0)
         elif self.past:
@@ -115,7 +117,7 @@ class Statistic:
 
 
 def fit_statistics(
-    plans: Sequence[tuple[Key, Combination]],
+    plans: Sequence[tuple[Key, Combination, int]],
     windows: Callable[[], Iterable[Rows]],
     timed: bool,
     threads: int,
@@ -134,7 +136,8 @@ def fit_statistics(
     for rows in windows():
 
         def add(index: int, rows: Rows = rows) -> None:
-            combination = plans[index][1]
+            _, combination, target = plans[index]
+            rows = rows.for_target(target)
             codes = combination.codes(rows, grow=True)
             totals[index] = _added(totals[index], len(combination.index), codes, rows)
             if past := pasts[index]:
@@ -143,7 +146,7 @@ def fit_statistics(
         thread_map(add, range(len(plans)), threads)
         count += len(rows)
     statistics = []
-    for (key, combination), past, before in zip(plans, pasts, earlier, strict=True):
+    for (key, combination, target), past, before in zip(plans, pasts, earlier, strict=True):
         total = totals.pop(0)[: len(combination.index)]
         weight, clicks = map(float, total.sum(0))
         total[UNKNOWN_CODE] = 0  # the keys that found no room
@@ -151,7 +154,9 @@ def fit_statistics(
         if past:
             past.accumulate(before)
         summary = clicks / weight, weight, count, typical
-        statistics.append(Statistic(key, combination, total.astype(np.float32), *summary, past))
+        statistics.append(
+            Statistic(key, combination, target, total.astype(np.float32), *summary, past)
+        )
     return statistics
 
 

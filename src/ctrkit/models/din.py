@@ -1,0 +1,91 @@
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ctrkit.embedding.table import Embedded
+from ctrkit.models.base import Network, Spec, tile_rows_for
+from ctrkit.models.dnn import DNN
+from ctrkit.models.layers import Pick, affine
+
+_UNITS = 32
+_CHANCE_COSINE = 0.4
+
+
+class DIN(DNN):
+    """An MLP over the fields, with attention on each history (Zhou et al., 2018)."""
+
+
+class History(NamedTuple):
+    length: int
+    candidate: int  # its field
+
+
+class Attention(nn.Module):
+    """sum_t MLP([q; s_t; q - s_t; q * s_t]) s_t: [B, k] and [B, T, k] to [B, k].
+
+    The MLP sees q and s_t at a root mean square of 1, since a product of the table's small
+    vectors would vanish. An empty place holds a zero vector, so it adds nothing.
+    """
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.hidden, self.out = affine(4 * dim, _UNITS), affine(_UNITS, 1)
+        # One unit starts as the cosine's excess over what chance gives, and the rest start quiet.
+        with torch.no_grad():
+            self.hidden.weight[0] = (torch.arange(4 * dim) >= 3 * dim) / dim
+            self.hidden.bias[0] = -_CHANCE_COSINE
+            self.out.weight.mul_(0.1)[0, 0] = 1
+
+    def forward(self, query: Tensor, items: Tensor) -> Tensor:
+        of_query, of_item, of_gap, of_product = self.hidden.weight.chunk(4, 1)
+        query, keys = (
+            x * (x.square().mean(-1, keepdim=True) + 1e-8).rsqrt() for x in (query, items)
+        )
+        # Regrouped, the query's part is computed once, and the gap's not at all.
+        once = nn.functional.linear(query, of_query + of_gap, self.hidden.bias)
+        own = torch.cat([keys, keys * query[:, None]], 2)
+        hidden = nn.functional.linear(own, torch.cat([of_item - of_gap, of_product], 1))
+        return (self.out(hidden.add_(once[:, None]).relu_()) * items).sum(1)
+
+
+class Attending(Network):
+    """Shows any network one more field for each history, whose items follow the other vectors."""
+
+    def __init__(self, inner: Network, spec: Spec, histories: Sequence[History]) -> None:
+        super().__init__()
+        self.inner, self._histories = inner, histories
+        self.needs, self.replayable = replace(inner.needs, vectors=True), inner.replayable
+        self.attentions = nn.ModuleList(Attention(spec.dim) for _ in histories)
+        self._sizes = [spec.fields - len(histories), *(own.length for own in histories)]
+        self.tile_rows = min(inner.tile_rows, tile_rows_for(_UNITS * max(self._sizes[1:])))
+        numbers = spec.is_number[: self._sizes[0]]
+        self.paired = Pick(
+            [f for f, n in enumerate(numbers) if self.needs.numbers_in_pairs or not n]
+        )
+
+    @property
+    def mixes_rows(self) -> bool:
+        return self.inner.mixes_rows
+
+    def forward(self, batch: Embedded) -> Tensor:
+        return self.inner(self._pooled(batch))
+
+    def loss(self, batch: Embedded, offset: float, labels: Tensor, weights: Tensor) -> Tensor:
+        return self.inner.loss(self._pooled(batch), offset, labels, weights)
+
+    def _pooled(self, batch: Embedded) -> Embedded:
+        fields, *histories = batch.vectors.split(self._sizes, 1)
+        pooled = [
+            # An item weighs 1 / length in the table's sums.
+            attend(fields[:, own.candidate], items * own.length).float()
+            for attend, own, items in zip(self.attentions, self._histories, histories, strict=True)
+        ]
+        pairs = batch.pairs
+        if self.needs.pairs:
+            others = self.paired(fields).sum(1)
+            for vector in pooled:
+                pairs, others = pairs + vector * others, others + vector
+        return Embedded(batch.linear, torch.cat([fields, torch.stack(pooled, 1)], 1), pairs)
