@@ -27,7 +27,7 @@ def cases(folder: Path) -> Iterator[Case]:
     """Each is in the order of its split: eight tenths, then validation, then test."""
     events = pd.read_csv(folder / "ml-100k/events.csv.gz", dtype=str, keep_default_na=False)
     events = events.astype({"liked": int, "loved": int, "age": int})
-    events = events.drop(columns=["timestamp", "title", "release"])
+    events = events.drop(columns=["title", "release"])
     yield "ml-100k", "din", events.drop(columns="loved"), ["liked"]
     for model in ("mmoe", "esmm"):
         yield "ml-100k", model, events.drop(columns="liked_before"), ["liked", "loved"]
@@ -42,6 +42,10 @@ def cases(folder: Path) -> Iterator[Case]:
 def encode(log: pd.DataFrame, known: int) -> tuple[list, dict[str, np.ndarray]]:
     features, inputs, dim = [], {}, SIZES["embedding_dim"]
     vocabularies = {}
+    if "timestamp" in log:
+        times = pd.to_datetime(log["timestamp"]).dt
+        calendar = {"hour": times.hour.astype(str), "weekday": times.day_name()}
+        log = log.drop(columns="timestamp").assign(**calendar)
     for name, values in log.items():
         if pd.api.types.is_numeric_dtype(values):
             logs = np.log1p(values.clip(lower=0).to_numpy("float32"))
@@ -83,7 +87,7 @@ def peer(name: str, log: pd.DataFrame, labels: list[str], spans: list[slice], se
             else models.ESMM(features, seed=seed)
         )
     model.compile("adam", "binary_crossentropy" if name == "din" else ["binary_crossentropy"] * 2)
-    truth = log[labels].to_numpy("float32")
+    truth = log[labels].to_numpy("float32", copy=True)
     train, *held_out = (({k: v[span] for k, v in inputs.items()}, truth[span]) for span in spans)
     checks, seconds = [], 0.0
     while len(checks) < min(

@@ -97,7 +97,7 @@ def test_a_missing_label_counts_for_nothing():
     assert model.evaluate(TEST.assign(buy=None))["targets"]["buy"] is None
     assert model.update(TEST.assign(buy=None), quiet=True).evaluate(gaps(TEST))["auc"] > 0.8
     # In a funnel, no click means no purchase.
-    joint = train(LOG.assign(buy=gaps(LOG)["buy"]), model="esmm", **BOTH)
+    joint = train(LOG.assign(buy=gaps(LOG)["buy"]), model="esmm", early_stopping=False, **BOTH)
     assert joint.evaluate(TEST)["targets"]["buy"]["calibration"] == pytest.approx(1, abs=0.1)
 
 
