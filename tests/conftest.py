@@ -13,10 +13,12 @@ from ctrkit.models.registry import MODELS
 
 QUICK = {"label": "click", "preset": "plain", "embedding_dim": 4, "hidden": 16, "epochs": 3}
 QUICK |= {"learning_rate": 0.01, "device": "cpu", "quiet": True}
+RICH_KINDS = {"weighted_lists": "topics", "shared": "item+tags", "numeric": "count"}
 VARIANTS = {name: {"model": name} for name in MODELS} | {
     "lr-ftrl": {"model": "lr", "first_order_optimizer": "ftrl", "ftrl_alpha": 0.5},
     "fwfm-fields": {"model": "fwfm", "first_order": "fields"},
     "dnn-prelu": {"model": "dnn", "activation": "prelu", "dropout": 0.1},
+    "din-dice": {"model": "din", "activation": "dice"},
     "deepfm-no-numbers": {"model": "deepfm", "numbers_in_pairs": False},
     "dcnv2-low-rank": {"model": "dcnv2", "rank": 4, "structure": "stacked"},
     "dcnv2-experts": {"model": "dcnv2", "experts": 2},
@@ -46,6 +48,21 @@ def click_log(rows=2000, seed=0):
             "user_id": rng.integers(50, size=rows),
             "tags": rng.choice(["a|b", "b", "c|a|d", ""], rows),
         }
+    )
+
+
+def rich_log(rows, seed):
+    """A column of every kind."""
+    rng = np.random.default_rng(seed)
+    log = click_log(rows, seed)
+    return log.assign(
+        price=log["price"].mask(rng.random(rows) < 0.1),
+        count=rng.poisson(2, rows),
+        item=rng.choice(list("abcde"), rows),
+        mobile=rng.random(rows) < 0.5,
+        at=pd.to_datetime(rng.integers(10**9, 2 * 10**9, rows), unit="s").astype(str),
+        topics=[f"x:{a:.2f}|y:z:{b:.2f}" for a, b in rng.normal(size=(rows, 2))],
+        look=[None if v[0] > 1 else list(v) for v in rng.normal(size=(rows, 3)).round(2).tolist()],
     )
 
 

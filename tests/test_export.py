@@ -11,30 +11,13 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from conftest import click_log, train
+from conftest import RICH_KINDS, click_log, rich_log, train
 
 import ctrkit
 from ctrkit import DataError, ModelFileError, Scorer, SettingsError
 from ctrkit.scoring import files
 
-
-def rich_log(rows, seed):
-    """A column of every kind."""
-    rng = np.random.default_rng(seed)
-    log = click_log(rows, seed)
-    return log.assign(
-        price=log["price"].mask(rng.random(rows) < 0.1),
-        count=rng.poisson(2, rows),
-        item=rng.choice(list("abcde"), rows),
-        mobile=rng.random(rows) < 0.5,
-        at=pd.to_datetime(rng.integers(10**9, 2 * 10**9, rows), unit="s").astype(str),
-        topics=[f"x:{a:.2f}|y:z:{b:.2f}" for a, b in rng.normal(size=(rows, 2))],
-        look=[None if v[0] > 1 else list(v) for v in rng.normal(size=(rows, 3)).round(2).tolist()],
-    )
-
-
 LOG = rich_log(800, 0)
-KINDS = {"weighted_lists": "topics", "shared": "item+tags", "numeric": "count"}
 AUTO = {"preset": "auto", "members": 2, "combinations": "site*price,tags*at.hour*count,item*topics"}
 # Cells that both the graph's inputs and a Scorer take.
 ODD = {
@@ -73,13 +56,13 @@ def assert_scores_alike(model, path, rows=ROWS):
 
 @pytest.fixture(scope="module")
 def rich(tmp_path_factory):
-    path, model = tmp_path_factory.mktemp("rich") / "m.onnx", train(LOG, **KINDS | AUTO)
+    path, model = tmp_path_factory.mktemp("rich") / "m.onnx", train(LOG, **RICH_KINDS | AUTO)
     model.export(path)
     return model, path, Scorer(path)
 
 
 def test_every_model(variant, tmp_path):
-    model = train(LOG, **KINDS | AUTO | variant, batch_norm=True, epochs=1)
+    model = train(LOG, **RICH_KINDS | AUTO | variant, batch_norm=True, epochs=1)
     assert_scores_alike(model, tmp_path / "m.onnx")
 
 
@@ -97,7 +80,7 @@ def test_every_model(variant, tmp_path):
     ],
 )
 def test_presets_and_mixes_of_columns(settings, tmp_path):
-    model = train(LOG, **settings if "ignore" in settings else KINDS | settings)
+    model = train(LOG, **settings if "ignore" in settings else RICH_KINDS | settings)
     assert_scores_alike(model, tmp_path / "m.onnx")
     alone = [through_inputs(tmp_path / "m.onnx", [row])[0] for row in ROWS[40::5]]
     np.testing.assert_allclose(alone, model.predict(ROWS[40::5]), atol=1e-5)
@@ -299,4 +282,4 @@ def test_a_users_module_is_exported(tmp_path, monkeypatch):
         def forward(self, batch):
             return self.deep(batch.vectors.amax(1))
 
-    assert_scores_alike(train(LOG, model="widest", **KINDS | AUTO), tmp_path / "m.onnx")
+    assert_scores_alike(train(LOG, model="widest", **RICH_KINDS | AUTO), tmp_path / "m.onnx")

@@ -17,7 +17,8 @@ from ctrkit.training.fitted import Fitted
 
 REFERENCES = 16
 _SAMPLE_ROWS = 10_000
-_MOST_SCORED = 600_000  # rows made up for the importance of all columns
+# Rows, and cells of them, that are made up to find the importance of all columns.
+_MOST_SCORED, _MOST_SCORED_CELLS = 400_000, 15_000_000
 _EXPLAINED_ROWS = 100, 2000
 _CELLS_AT_ONCE = 1 << 21
 
@@ -45,11 +46,13 @@ class Sample:
 
 def overview(fitted: Fitted, sample: Rows, target: int) -> dict[str, Any]:
     explainer = _explainer(fitted, target)
-    wanted = np.clip(_MOST_SCORED // (REFERENCES * len(explainer.columns)), *_EXPLAINED_ROWS)
-    rows = _unlabelled(fitted, sample.slice(0, wanted))
+    scored = min(_MOST_SCORED, int(_MOST_SCORED_CELLS / explainer.usual.cells().mean()))
+    paths = scored // len(explainer.columns)
+    references = 2 * np.clip(paths // (2 * _EXPLAINED_ROWS[0]), 1, REFERENCES // 2)
+    rows = _unlabelled(fitted, sample.slice(0, np.clip(paths // references, *_EXPLAINED_ROWS)))
     return {
         "rows": len(rows),
-        "importance": explainer.importance(rows, explainer.references(REFERENCES)),
+        "importance": explainer.importance(rows, explainer.references(references)),
         "pairs": explainer.pairs(rows),
     }
 

@@ -36,8 +36,9 @@ class Tally:
 
     def marks(self) -> dict[str, str]:
         """The name of each file that has a click, and of all of them together, by its mark."""
-        marks = {f"{self.rows.total()}:{self.sums.total():x}": "this log"} if self.sums else {}
-        return marks | {f"{self.rows[name]}:{total:x}": name for name, total in self.sums.items()}
+        files = [("this log", self.rows.total(), self.sums.total())]
+        files += [(name, self.rows[name], total) for name, total in self.sums.items()]
+        return {f"{rows}:{total:x}": name for name, rows, total in files if total}
 
 
 def last_settled_time(source: Source, schema: Schema, settings: Settings) -> float | None:
@@ -71,14 +72,13 @@ class Intake:
 
     def read(self, parser: Parser, coders: Coders) -> Iterator[Rows]:
         for block, rows in parser.read_blocks(self._source, self._select):
-            if len(clicks := np.flatnonzero(rows[LABEL] > 0)):
-                self.tally.sums[block.part.name] += self._sum(rows, clicks, coders)
+            self.tally.sums.update(block.total_by_part(self._hashes(rows, coders)))
             yield rows
 
     def _select(self, block: Block, targets: Rows) -> Rows:
         """Give a weight of 0 to the rows that are left out."""
         tally, kept = self.tally, np.ones(len(targets), bool)
-        tally.rows[block.part.name] += len(targets)
+        tally.rows.update(block.total_by_part(kept.astype(int)))
         if tally.until is not None:
             times = read_times(block, self._schema.column(self._schema.time))
             is_late, is_early = times > tally.until, times <= (self._since or -np.inf)
@@ -94,15 +94,20 @@ class Intake:
             return targets
         return Rows(targets.columns | {WEIGHT: targets.weights * kept})
 
-    def _sum(self, rows: Rows, clicks: np.ndarray, coders: Coders) -> int:
+    def _hashes(self, rows: Rows, coders: Coders) -> np.ndarray:
+        """For each click, 32 bits that depend on its cells alone; 0 for the other rows."""
         vocabularies = {c.name: c.vocabulary for c in self._schema.features if c.kind in CODED}
-        total = len(clicks)
+        clicks = np.flatnonzero(rows[LABEL] > 0)
+        total, hashes = np.ones(len(clicks), np.uint32), np.zeros(len(rows), np.int64)
         for (name, derived), values in rows.columns.items():
             if name and name != self._schema.named("position"):
                 own = values.take(clicks)
-                own = own if isinstance(own, np.ndarray) else list_parts(own)[1]
+                lengths, own = (None, own) if isinstance(own, np.ndarray) else list_parts(own)
                 if name in vocabularies and not derived:
                     own = coders[vocabularies[name]].hashes(own)
-                own = np.nan_to_num(own) if own.dtype == np.float32 else own
-                total += zlib.crc32(name.encode()) * int(own.view(np.uint32).sum(dtype=np.uint64))
-        return total
+                own = (np.nan_to_num(own) if own.dtype == np.float32 else own).view(np.uint32)
+                if lengths is not None:
+                    own = np.diff(np.append(0, own).cumsum()[np.append(0, lengths.cumsum())])
+                total += own.astype(np.uint32) * np.uint32(zlib.crc32(name.encode()) | 1)
+        hashes[clicks] = total
+        return hashes

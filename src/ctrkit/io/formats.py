@@ -16,9 +16,10 @@ from ctrkit.io.tables import ArrowFile, ParquetFile
 from ctrkit.io.text import TextFile, line_naming
 
 
-def open_part(path: Path, expected: Expected, encoding: str) -> Part:
+def open_part(path: Path, expected: Expected, encoding: str, last: Part | None = None) -> Part:
+    """`last` is the part before it, which it probably resembles."""
     if not is_stream(path):
-        return _open_file(path, str(path), expected, encoding)
+        return _open_file(path, str(path), expected, encoding, last)
     # A stream is read twice, to infer the columns and to parse them, so it needs a copy.
     copy = tempfile.NamedTemporaryFile(prefix="ctrkit-")  # noqa: SIM115
     is_input = path == STANDARD_INPUT
@@ -26,12 +27,12 @@ def open_part(path: Path, expected: Expected, encoding: str) -> Part:
         shutil.copyfileobj(stream, copy)
     copy.flush()
     name = "standard input" if is_input else str(path)
-    part = _open_file(Path(copy.name), name, expected, encoding)
+    part = _open_file(Path(copy.name), name, expected, encoding, last)
     weakref.finalize(part, copy.close)
     return part
 
 
-def _open_file(path: Path, name: str, expected: Expected, encoding: str) -> Part:
+def _open_file(path: Path, name: str, expected: Expected, encoding: str, last: Part | None) -> Part:
     with path.open("rb") as file:
         start = file.read(6)
     if start.startswith(b"PAR1"):
@@ -44,4 +45,4 @@ def _open_file(path: Path, name: str, expected: Expected, encoding: str) -> Part
     is_headed = line_naming(expected.names, lines.head) is not None
     if not is_headed and (dialect := sparse_dialect(lines, expected)) is not None:
         return SparseFile(lines, dialect)
-    return TextFile(lines, expected)
+    return TextFile(lines, expected, last if isinstance(last, TextFile) else None)

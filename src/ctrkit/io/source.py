@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,29 @@ from ctrkit.io.sparse import SparseFile
 from ctrkit.io.tables import Frame
 from ctrkit.threads import read_ahead
 
+_SMALL_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
 class Block:
-    """Rows of one part, under the names that the caller asked for."""
+    """Rows under the names that the caller asked for. Small parts share a block."""
 
     batch: pa.RecordBatch
-    part: Part
+    parts: Sequence[Part]
+    owners: np.ndarray  # each row's place in `parts`; they never fall
     positions: np.ndarray  # of the rows in their part
 
     def place(self, row: int) -> str:
-        return self.part.place(int(self.positions[row]))
+        return self.parts[self.owners[row]].place(int(self.positions[row]))
+
+    def total_by_part(self, amounts: np.ndarray) -> dict[str, int]:
+        """`amounts` has an integer for each row."""
+        starts = np.flatnonzero(np.diff(self.owners, prepend=-1))
+        names = (self.parts[owner].name for owner in self.owners[starts])
+        totals = Counter[str]()
+        for name, total in zip(names, np.add.reduceat(amounts, starts).tolist(), strict=True):
+            totals[name] += total
+        return totals
 
     def without_blank_rows(self) -> "Block":
         """Spreadsheets leave rows of bare separators."""
@@ -39,13 +52,15 @@ class Block:
     def filter(self, kept: np.ndarray) -> "Block":
         if kept.all():
             return self
-        return Block(self.batch.filter(kept), self.part, self.positions[kept])
+        return Block(self.batch.filter(kept), self.parts, self.owners[kept], self.positions[kept])
 
 
 class Source:
     def __init__(self, data: Any, expected: Expected, encoding: str = "utf-8") -> None:
         self._paths = paths = data_paths(data)
-        self.parts = [open_part(path, expected, encoding) for path in paths] or [Frame(data)]
+        self.parts: list[Part] = [] if paths else [Frame(data)]
+        for path in paths:
+            self.parts.append(open_part(path, expected, encoding, *self.parts[-1:]))
         for part in self.parts:
             _check_names(part)
         self.name = self.parts[0].name
@@ -71,15 +86,14 @@ class Source:
         spellings = [self._spelled_in(part, columns) for part in self.parts]
 
         def read() -> Iterator[Block]:
-            for part, names in zip(self.parts, spellings, strict=True):
+            for owner, (part, names) in enumerate(zip(self.parts, spellings, strict=True)):
                 row = 0
-                for batch in part.batches(names):
-                    if len(batch):
-                        positions = np.arange(row, row + len(batch))
-                        yield Block(batch.rename_columns(list(columns)), part, positions)
+                for batch in filter(len, part.batches(names)):
+                    places = np.full(len(batch), owner), np.arange(row, row + len(batch))
+                    yield Block(batch.rename_columns(list(columns)), self.parts, *places)
                     row += len(batch)
 
-        return read_ahead(read())
+        return read_ahead(_coalesced(read()))
 
     def _spelled_in(self, part: Part, names: Sequence[str]) -> list[str]:
         if not part.omits_empty:
@@ -93,6 +107,27 @@ class Source:
         if features and features.isdisjoint(self.columns):
             raise DataError(_lacks(self.name, list(names), self.columns))
         return list(names)
+
+
+def _coalesced(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Each block costs milliseconds downstream, however few its rows."""
+    for _, alike in groupby(blocks, lambda block: block.batch.schema):
+        pending, size = [], 0
+        for block in alike:
+            pending.append(block)
+            if (size := size + block.batch.nbytes) >= _SMALL_BYTES:
+                yield _joined(pending)
+                pending, size = [], 0
+        if pending:
+            yield _joined(pending)
+
+
+def _joined(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    owners, positions = zip(*((block.owners, block.positions) for block in blocks), strict=True)
+    batch = pa.concat_batches([block.batch for block in blocks])
+    return Block(batch, blocks[0].parts, np.concatenate(owners), np.concatenate(positions))
 
 
 def _spellings(names: Sequence[str], columns: list[str]) -> dict[str, str | None]:

@@ -18,15 +18,22 @@ from ctrkit.io.lines import MOST_TITLE_LINES, Lines
 from ctrkit.io.part import MAX_BYTES, Expected, Part, limit_columns
 from ctrkit.io.sql import connect
 
+# The delimiter, whether quotes are syntax, and whether the first row looks like a header.
+_Dialect = tuple[str, bool, bool]
+
 
 class TextFile(Part):
-    def __init__(self, file: Lines, expected: Expected) -> None:
+    def __init__(self, file: Lines, expected: Expected, last: "TextFile | None") -> None:
         self.name, self._file, lines = file.name, file, file.head
         # Before the sniffer, which is slow on very wide files. No list is this long in a header.
         limit_columns(self.name, 1 + max(map(lines[0].count, ",;\t")) * (not expected.positional))
         header_line = None if expected.positional else line_naming(expected.names, lines)
         self._title_lines = header_line or 0
-        self._delimiter, self._quoted, seems_headed = _sniff("".join(lines[self._title_lines :]))
+        head = lines[self._title_lines :]
+        self._dialect: _Dialect = (last and last._shared_with(head, expected)) or _sniff(
+            "".join(head)
+        )
+        self._delimiter, self._quoted, seems_headed = self._dialect
         _, self._header_end, first = next(self._records())
         first = [cell.strip() for cell in first]
         positions = [str(position) for position in range(len(first))]
@@ -105,6 +112,15 @@ class TextFile(Part):
         line = next(islice(own, row, None))
         return f"{self.name}, line {line}"
 
+    def _shared_with(self, head: list[str], expected: Expected) -> _Dialect | None:
+        """Sniffing takes longer than reading a small file, so one that starts alike skips it."""
+        own, (delimiter, _, seems_headed) = self._file.head[self._title_lines], self._dialect
+        is_as_wide = 0 < own.count(delimiter) == head[0].count(delimiter)
+        is_alike = is_as_wide and (expected.positional or head[0] == own)
+        # Between tabs, a quote may be syntax or text.
+        is_clear = delimiter != "\t" or not any('"' in line for line in head)
+        return (delimiter, True, seems_headed) if is_alike and is_clear else None
+
     def _records(self) -> Iterator[tuple[int, int, list[str]]]:
         """Each record below the title, with the lines it starts and ends on."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
@@ -160,8 +176,7 @@ def line_naming(names: Sequence[str], lines: list[str]) -> int | None:
 
 
 @lru_cache(maxsize=8)
-def _sniff(head: str) -> tuple[str, bool, bool]:
-    """The delimiter, whether quotes are syntax, and whether the first row looks like a header."""
+def _sniff(head: str) -> _Dialect:
     import duckdb
 
     with tempfile.TemporaryDirectory() as folder, connect() as database:
