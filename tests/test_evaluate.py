@@ -86,3 +86,12 @@ def test_the_exit_status_gates_a_deployment(cli, model, tmp_path):
     assert ended.value.code == 3
     with pytest.raises(SettingsError, match="one model predicts 'click', and the other 'buy'"):
         model.evaluate(TEST, against=train(TEST.rename(columns={"click": "buy"}), label="buy"))
+
+
+def test_keys_in_another_letter_case_and_native_lists(model):
+    log = TEST.assign(tags=TEST["tags"].str.split("|"))
+    ours = model.evaluate(log, by="PRICE,tags", group="USER_ID")
+    theirs = model.evaluate(TEST, by="price,tags", group="user_id")
+    assert ours == theirs
+    with pytest.raises(SettingsError, match="group"):
+        model.evaluate(TEST, group=["site", "price"])

@@ -149,7 +149,19 @@ def test_rows_too_recent_for_their_clicks_wait_for_the_next_update():
     assert updated.summary["training_rows"] == 2400
     with pytest.raises(DataError, match="no new rows"):
         updated.update(log[1000:], quiet=True)
+    rewound = updated.update(log[:1500], again=True, quiet=True)
+    assert rewound._fitted.learned.until == updated._fitted.learned.until
+    with pytest.raises(DataError, match=r"row 7 .*every row needs its time"):
+        model.update(log.assign(at=log["at"].mask(log.index == 7)))
     with pytest.raises(SettingsError, match="name it with --time"):
         train(click_log(), label_delay="1h")
     with pytest.raises(SettingsError, match="label_delay: give a time"):
         train(log, label_delay="soon")
+
+
+def test_a_delay_given_in_an_update_lasts_and_a_wrong_clock_does_not_move_it():
+    log = click_log(3000).assign(at=pd.date_range("2025-01-01", periods=3000, freq="min"))
+    log.loc[1100, "at"] = pd.Timestamp("2030-01-01")
+    model = train(log[:1000]).update(log[1000:2000], label_delay="1h", quiet=True)
+    assert model.summary["training_rows"] == 2000 - 60 - 1
+    assert model.update(log[1000:], quiet=True).summary["training_rows"] == 3000 - 60 - 1

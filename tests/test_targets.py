@@ -174,3 +174,18 @@ def test_a_column_that_gives_a_later_target_away_is_left_out():
 def test_refusals(changes, settings, message):
     with pytest.raises((SettingsError, DataError), match=message):
         train(LOG.assign(**changes), **BOTH, **settings)
+
+
+def test_a_calibrated_purchase_is_never_likelier_than_its_click(tmp_path):
+    model = train(LOG, **BOTH).calibrate(TEST.assign(buy=TEST["click"]))
+    click, buy = model.predict(TEST).T
+    assert (buy <= click).all()
+    assert (buy == click).any()
+    assert model.export(tmp_path / "m.onnx")["largest_difference"] < 1e-5
+
+
+def test_models_that_read_a_gap_differently_are_not_compared():
+    esmm, mmoe = (train(LOG, epochs=1, model=name, **BOTH) for name in ("esmm", "mmoe"))
+    assert "verdict" in esmm.evaluate(TEST, against=mmoe)["against"]
+    with pytest.raises(SettingsError, match="predict different things"):
+        mmoe.evaluate(TEST.assign(buy=TEST["buy"].where(TEST["click"] == 1)), against=esmm)

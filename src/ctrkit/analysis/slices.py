@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit.analysis.metrics import Scored, measure
-from ctrkit.features import cells
+from ctrkit.features import cells, lists
+from ctrkit.features.rows import list_array
 from ctrkit.features.schema import Column
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, UNKNOWN_CODE, Vocabulary
 
@@ -34,6 +35,8 @@ class Keys:
         elif column.kind == "timestamp":
             self._pieces.append(cells.as_seconds(raw, column.time_format))
         else:
+            if lists.is_list(raw.type):
+                raw = pc.binary_join(list_array(*lists.as_lists(raw, "")), "|")
             text = cells.as_text(raw)
             text = pc.ascii_lower(text) if column.ignore_case else text
             self._pieces.append(self._vocabulary.encode(text, grow=True))

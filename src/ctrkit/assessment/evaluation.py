@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ctrkit import cluster
 from ctrkit.analysis.metrics import Scored, combined, grouped_auc, measure, population
 from ctrkit.analysis.slices import Keys
@@ -12,6 +14,7 @@ from ctrkit.errors import SettingsError
 from ctrkit.features.parser import read_column
 from ctrkit.features.rows import Rows
 from ctrkit.features.schema import Column, Schema
+from ctrkit.settings import checked
 from ctrkit.training.evaluation import scored
 from ctrkit.training.fitted import Fitted
 
@@ -28,7 +31,7 @@ def evaluate(
     """`look` is shown each block's rows."""
     schema = fitted.encoder.schema
     keys = [Keys(_column(schema, name)) for name in by]
-    keys += [Keys(Column(group, "category", ""))] if group else []
+    keys += [Keys(Column(checked("group", group, str), "category", ""))] if group else []
     also = [own.column.name for own in keys]
     if other:
         names = [",".join(own.targets) for own in (schema, other.encoder.schema)]
@@ -37,10 +40,18 @@ def evaluate(
                 "against: one model predicts {!r}, and the other {!r}".format(*names)
             )
         other_parser = other.encoder.parser(labelled=True)
-        also += other_parser.feature_columns
+        may_differ = schema.is_funnel != other.encoder.schema.is_funnel
+        also += other_parser.columns if may_differ else other_parser.feature_columns
     pieces, other_pieces = [], []
     for block, rows in log.blocks(fitted, also):
         pieces.append(scored(rows, fitted.probabilities(rows)))
+        if other and may_differ:
+            gaps = (np.isnan(own.labels) for own in (rows, Rows(other_parser.read_targets(block))))
+            if not np.array_equal(*gaps):
+                raise SettingsError(
+                    "against: only esmm reads a missing label after a non-click as 0, "
+                    "so on these rows the two models predict different things"
+                )
         if other:
             other_pieces.append(
                 pieces[-1]._replace(scores=other.probabilities(other_parser(block)))
@@ -82,5 +93,6 @@ def _everyones(pieces: list[Scored]) -> Scored:
 
 def _column(schema: Schema, name: str) -> Column:
     """As the model reads it, or else as text."""
-    known = (column for column in schema.columns if column.name == name)
-    return next(known, Column(name, "category", ""))
+    known = {column.name.casefold(): column for column in schema.columns}
+    known |= {column.name: column for column in schema.columns}
+    return known.get(name) or known.get(name.casefold()) or Column(name, "category", "")

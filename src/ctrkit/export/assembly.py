@@ -38,10 +38,12 @@ def write_onnx(
     outputs = encoder.schema.outputs
     if taken := set(outputs) & set(map(input_of, encoder.schema.features)):
         raise SettingsError(f"a column and an output would both be named {listing(taken)}")
+    before = logit
     for target, output in enumerate(outputs):
         own = graph.take(logit, target) if len(outputs) > 1 else logit
         if fitted.calibrators:
             own = _calibrated(graph, own, fitted.calibrators[target])
+        before = own = graph.Min(before, own) if target and fitted.is_capped else own
         # The runtime's Sigmoid is an approximation, which is far off for very rare clicks.
         graph.named(output, graph.Reciprocal(graph.Add(graph.Exp(graph.Neg(own)), 1.0)))
 

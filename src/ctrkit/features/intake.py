@@ -1,8 +1,9 @@
 """Which rows of a log are learned from, and how that log is known again."""
 
+import math
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,9 @@ from ctrkit.features.parser import Coders, Parser, read_times
 from ctrkit.features.rows import LABEL, WEIGHT, Rows, list_parts
 from ctrkit.features.schema import CODED, Schema
 from ctrkit.io.source import Block, Source
-from ctrkit.settings import Settings, duration
+from ctrkit.settings import duration
+
+_STRAY_SHARE, _MOST_STRAYS = 0.001, 10_000
 
 
 @dataclass
@@ -41,17 +44,30 @@ class Tally:
         return {f"{rows}:{total:x}": name for name, rows, total in files if total}
 
 
-def last_settled_time(source: Source, schema: Schema, settings: Settings) -> float | None:
-    """Under a label delay, the last time whose clicks have all arrived."""
-    if not settings.label_delay:
-        return None
+def latest_times(source: Source, schema: Schema) -> tuple[np.ndarray, int]:
+    """The last few times, and the count of all."""
     if not schema.time:
         raise SettingsError("label_delay needs the time of each event; name it with --time")
-    times = (
-        read_times(block, schema.column(schema.time)) for block in source.blocks([schema.time])
+    latest, count = np.empty(0), 0
+    for block in source.blocks([schema.time]):
+        times = read_times(block, schema.column(schema.time))
+        latest = np.sort(np.append(latest, times[~np.isnan(times)]))[-_MOST_STRAYS - 1 :]
+        count += len(times)
+    return latest, count
+
+
+def last_settled_time(shares: Sequence[tuple[np.ndarray, int]], label_delay: str) -> float:
+    """The last time whose clicks have all arrived. A few rows with a wrong clock do not move it."""
+    latest, delay = (
+        np.sort(np.concatenate([own for own, _ in shares])),
+        duration("label_delay", label_delay),
     )
-    latest = max((np.fmax.reduce(own, initial=-np.inf) for own in times), default=-np.inf)
-    return float(latest) - duration("label_delay", settings.label_delay)
+    if not len(latest):
+        raise DataError("label_delay needs the time of each event, and no row has one")
+    strays = min(
+        math.ceil(_STRAY_SHARE * sum(count for _, count in shares)), _MOST_STRAYS, len(latest) - 1
+    )
+    return float(latest[latest <= latest[-1 - strays] + delay][-1]) - delay
 
 
 class Intake:
@@ -65,8 +81,6 @@ class Intake:
         since: float | None = None,
     ) -> None:
         """With `until`, only the times after `since` and up to that one are learned."""
-        if until == -np.inf:
-            raise DataError(f"{source.name} has no time in {schema.time!r}")
         self._source, self._schema, self.tally = source, schema, Tally(until=until)
         self._share, self._rng, self._since = sample_negatives, rng, since
 
@@ -81,6 +95,9 @@ class Intake:
         tally.rows.update(block.total_by_part(kept.astype(int)))
         if tally.until is not None:
             times = read_times(block, self._schema.column(self._schema.time))
+            if np.isnan(times).any():
+                place = block.place(int(np.isnan(times).argmax()))
+                raise DataError(f"{place}: under label_delay, every row needs its time")
             is_late, is_early = times > tally.until, times <= (self._since or -np.inf)
             tally.late += int(is_late.sum())
             tally.early += int(is_early.sum())

@@ -96,7 +96,7 @@ class Parser:
         """`select` may change the targets. The blocks hold the columns in `also` too."""
         for block in source.blocks(list(dict.fromkeys([*self.columns, *also]))):
             block = block.without_blank_rows()
-            targets = Rows(self._read_targets(block))
+            targets = Rows(self.read_targets(block))
             targets = select(block, targets) if select else targets
             if WEIGHT in targets.columns:
                 counted = targets[WEIGHT] > 0
@@ -104,7 +104,7 @@ class Parser:
             if len(targets):
                 yield block, Rows(self(block).columns | targets.columns)
 
-    def _read_targets(self, block: Block) -> dict[Key, Values]:
+    def read_targets(self, block: Block) -> dict[Key, Values]:
         amounts = {c.kind: read_column(block, c.name, partial(_amounts, c)) for c in self._amounts}
         readers: dict[str, Callable[[pa.Array], np.ndarray]] = dict(self.labels)
         if "impressions" in amounts:

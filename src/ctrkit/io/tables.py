@@ -115,7 +115,7 @@ class Frame(Part):
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         try:
-            table = pa.table({name: as_arrow(self.values[name]) for name in columns})
+            table = pa.table([as_arrow(self.values[name]) for name in columns], list(columns))
         except (pa.ArrowException, TypeError, ValueError) as error:
             raise DataError(f"cannot read the table: {error}") from None
         size = block_rows(columns)

@@ -16,7 +16,7 @@ from ctrkit.analysis.suspicions import differences, perfect_predictors
 from ctrkit.errors import DataError, SettingsError, listing
 from ctrkit.features.cache import Cut, RowCache, scratch_file
 from ctrkit.features.infer import infer_schema
-from ctrkit.features.intake import Intake, Tally, last_settled_time
+from ctrkit.features.intake import Intake, Tally, last_settled_time, latest_times
 from ctrkit.features.parser import Coders, Parser, new_coders
 from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import LABEL, LOT, TIME, Key, Rows
@@ -126,7 +126,9 @@ def _split(
     share = source.share(cluster.rank, cluster.size)
     parser, until = Parser(schema, coders, labelled=True, learn=True), None
     if settings.label_delay:
-        until = max(cluster.everyones(last_settled_time(share, schema, settings)))
+        until = last_settled_time(
+            cluster.everyones(latest_times(share, schema)), settings.label_delay
+        )
     sampling = np.random.default_rng([settings.seed, 2, cluster.rank])
     intake = Intake(share, schema, settings.sample_negatives, sampling, until)
     blocks = reporter.reading(read_ahead(intake.read(parser, coders)))

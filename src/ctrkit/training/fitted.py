@@ -28,7 +28,8 @@ class Learned(NamedTuple):
     until: float | None = None  # under a label delay, the last time learned
 
     def adding(self, tally: Tally) -> "Learned":
-        return Learned([*self.marks, *tally.marks()], tally.until)
+        times = (time for time in (self.until, tally.until) if time is not None)
+        return Learned([*self.marks, *tally.marks()], max(times, default=None))
 
     def repeats(self, tally: Tally) -> list[str]:
         known = set(self.marks)
@@ -58,11 +59,16 @@ class Fitted:
         members = [Predictor.from_state(member.state(), encoder, plan) for member in trained]
         return cls(plan, compact(encoder, keep_waiting=True), members, states)
 
+    @property
+    def is_capped(self) -> bool:
+        """Calibrated apart, a funnel's later event could come out likelier than the one before."""
+        return self.plan.model == "esmm" and len(self.calibrators) > 1
+
     def logits(self, rows: Rows, threads: int = 1) -> np.ndarray:
         logits = mean_logits(self.members, self.encoder.encode(rows, threads=threads))
         for calibrator, own in zip(self.calibrators, np.atleast_2d(logits.T), strict=False):
             own[:] = calibrator(own)
-        return logits
+        return np.minimum.accumulate(logits, axis=1) if self.is_capped else logits
 
     def probabilities(self, rows: Rows, threads: int = 1) -> np.ndarray:
         return sigmoid(self.logits(rows, threads))

@@ -13,7 +13,7 @@ from ctrkit.analysis.metrics import Scored, measure_targets, population
 from ctrkit.errors import DataError, SettingsError, suggestion
 from ctrkit.features.fitting import usual_rows
 from ctrkit.features.growth import Rearranged, compact, expired, grown, widened
-from ctrkit.features.intake import Intake, last_settled_time
+from ctrkit.features.intake import Intake, last_settled_time, latest_times
 from ctrkit.features.parser import Parser
 from ctrkit.features.profile import profile_of
 from ctrkit.io.source import Source
@@ -51,8 +51,10 @@ def update(
     )
     with using_hardware(log) as (device, threads), ExitStack() as cleanup:
         source = Source(data, schema.expected(), log.encoding)
-        times = last_settled_time(source, schema, log), None if again else old.learned.until
-        intake = Intake(source, schema, log.sample_negatives, shuffling.spawn(1)[0], *times)
+        since, until = None if again else old.learned.until, None
+        if log.label_delay:
+            until = last_settled_time([latest_times(source, schema)], log.label_delay)
+        intake = Intake(source, schema, log.sample_negatives, shuffling.spawn(1)[0], until, since)
         parsed = intake.read(
             Parser(schema, encoder.coders, labelled=True, learn=True), encoder.coders
         )
@@ -61,6 +63,8 @@ def update(
         blocks = (rows.reweighted(factor) for rows in reporter.reading(read_ahead(parsed)))
         rows = cache_rows(blocks, replace(old.plan, cache_dir=log.cache_dir), shuffling, cleanup)
         reporter.left_out(intake.tally)
+        if since is not None and not intake.tally.early:
+            reporter.say("The log starts after the model stopped; any rows between stay unlearned.")
         if not rows.rows:
             raise DataError(f"{source.name} has no new rows to learn from")
         if (repeats := old.learned.repeats(intake.tally)) and not again:
@@ -98,7 +102,7 @@ def update(
                 learner.restore_optimizer(state)
                 loops.append(Loop(learner, encoder, plan, threads, profile, rng, reporter))
                 loops[-1].run(Run(plan.epochs), rows)
-        fitted = Fitted.of(old.plan, encoder, loops)
+        fitted = Fitted.of(replace(old.plan, label_delay=log.label_delay), encoder, loops)
     if most_rows and encoder.table_rows > most_rows:
         last_used = fitted.optimizer_states[0]["table_last_steps"]
         fitted = _rearranged(fitted, expired(fitted.encoder, last_used, most_rows))
