@@ -3,6 +3,7 @@ import pytest
 
 from ctrkit.features import cache
 from ctrkit.features.rows import TIME, Rows, list_array
+from ctrkit.files import scratch_file
 
 ROWS = 5000
 INDEX, ITEMS = ("index", ""), ("items", "")
@@ -16,7 +17,7 @@ def filled(monkeypatch):
     rows = Rows({INDEX: index, ITEMS: items, TIME: index.astype(np.float32)})
 
     def fill(block):
-        stored = cache.RowCache(cache.scratch_file(None), np.random.default_rng(0))
+        stored = cache.RowCache(scratch_file(None), np.random.default_rng(0))
         for start in range(0, ROWS, block):
             stored.append(rows.slice(start, start + block))
         return stored

@@ -3,9 +3,11 @@
 import glob
 import os
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from ctrkit.errors import SettingsError
 
@@ -49,3 +51,11 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def scratch_file(folder: str | None) -> IO[bytes]:
+    """A file without a name, which the system removes even if the process is killed."""
+    try:
+        return tempfile.TemporaryFile(dir=folder)
+    except OSError as error:
+        raise SettingsError(f"cache_dir: cannot write in {folder}: {error.strerror}") from None

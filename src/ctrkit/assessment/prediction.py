@@ -12,9 +12,8 @@ import torch
 from ctrkit import cluster
 from ctrkit.assessment.logs import Unlabelled
 from ctrkit.errors import SettingsError
-from ctrkit.features.cache import scratch_file
 from ctrkit.features.rows import Rows
-from ctrkit.files import check_output
+from ctrkit.files import check_output, scratch_file
 from ctrkit.io.output import write_batches
 from ctrkit.io.paths import data_paths
 from ctrkit.reporter import Reporter

@@ -12,9 +12,9 @@ from ctrkit import cluster
 from ctrkit.embedding.device.table import DeviceTable
 from ctrkit.embedding.table import Embedded, Table
 from ctrkit.features.bags import Bags
-from ctrkit.features.cache import scratch_file
 from ctrkit.features.combination import KeyIndex
 from ctrkit.features.vocabulary import FIRST_CODE
+from ctrkit.files import scratch_file
 
 _CELLS_AT_ONCE = 1 << 22
 

@@ -4,7 +4,6 @@ Rows are stored in chunks, each shuffled as it is written. A window takes one sl
 chunk and is shuffled again, so a sorted log costs one write and no more memory than a window.
 """
 
-import tempfile
 import threading
 import zlib
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ctrkit.errors import SettingsError
 from ctrkit.features.rows import Key, Rows, Values, list_array, list_parts
 from ctrkit.jit import kernel, unsigned
 from ctrkit.memory import recycled
@@ -51,14 +49,6 @@ class Window(NamedTuple):
     slices: list[Slice]
     rng: np.random.Generator | None
     where: Cut | None
-
-
-def scratch_file(folder: str | None) -> IO[bytes]:
-    """A file without a name, which the system removes even if the process is killed."""
-    try:
-        return tempfile.TemporaryFile(dir=folder)
-    except OSError as error:
-        raise SettingsError(f"cache_dir: cannot write in {folder}: {error.strerror}") from None
 
 
 class RowCache:
@@ -115,14 +105,10 @@ class RowCache:
         self._chunks.append(_Chunk(len(rows), self._write(matrix), self._write(items)))
 
     def windows(
-        self,
-        rng: np.random.Generator | None = None,
-        *,
-        where: Cut | None = None,
-        least_rows: int = 1,
+        self, rng: np.random.Generator | None = None, *, where: Cut | None = None
     ) -> Iterator[Rows]:
         """Every row once, in a new order if `rng` is given."""
-        return filter(len, map(self.read, self.plan(rng, where, least_rows)))
+        return filter(len, map(self.read, self.plan(rng, where, 1)))
 
     def plan(
         self, rng: np.random.Generator | None, where: Cut | None, least_rows: int

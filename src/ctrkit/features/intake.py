@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ctrkit.errors import DataError, SettingsError
-from ctrkit.features.parser import Coders, Parser, read_times
+from ctrkit.features.parser import Parser, read_times
 from ctrkit.features.rows import LABEL, WEIGHT, Rows, list_parts
 from ctrkit.features.schema import CODED, Schema
 from ctrkit.io.source import Block, Source
@@ -74,19 +74,20 @@ class Intake:
     def __init__(
         self,
         source: Source,
-        schema: Schema,
+        parser: Parser,
         sample_negatives: float,
         rng: np.random.Generator,
         until: float | None = None,
         since: float | None = None,
     ) -> None:
         """With `until`, only the times after `since` and up to that one are learned."""
-        self._source, self._schema, self.tally = source, schema, Tally(until=until)
+        self._source, self._parser, self.tally = source, parser, Tally(until=until)
+        self._schema = parser.schema
         self._share, self._rng, self._since = sample_negatives, rng, since
 
-    def read(self, parser: Parser, coders: Coders) -> Iterator[Rows]:
-        for block, rows in parser.read_blocks(self._source, self._select):
-            self.tally.sums.update(block.total_by_part(self._hashes(rows, coders)))
+    def read(self) -> Iterator[Rows]:
+        for block, rows in self._parser.read_blocks(self._source, self._select):
+            self.tally.sums.update(block.total_by_part(self._hashes(rows)))
             yield rows
 
     def _select(self, block: Block, targets: Rows) -> Rows:
@@ -111,7 +112,7 @@ class Intake:
             return targets
         return Rows(targets.columns | {WEIGHT: targets.weights * kept})
 
-    def _hashes(self, rows: Rows, coders: Coders) -> np.ndarray:
+    def _hashes(self, rows: Rows) -> np.ndarray:
         """For each click, 32 bits that depend on its cells alone; 0 for the other rows."""
         vocabularies = {c.name: c.vocabulary for c in self._schema.features if c.kind in CODED}
         clicks = np.flatnonzero(rows[LABEL] > 0)
@@ -121,7 +122,7 @@ class Intake:
                 own = values.take(clicks)
                 lengths, own = (None, own) if isinstance(own, np.ndarray) else list_parts(own)
                 if name in vocabularies and not derived:
-                    own = coders[vocabularies[name]].hashes(own)
+                    own = self._parser.coders[vocabularies[name]].hashes(own)
                 own = (np.nan_to_num(own) if own.dtype == np.float32 else own).view(np.uint32)
                 if lengths is not None:
                     own = np.diff(np.append(0, own).cumsum()[np.append(0, lengths.cumsum())])

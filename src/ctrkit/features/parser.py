@@ -58,13 +58,13 @@ class Parser:
     ) -> None:
         names = schema.targets if labelled else ()
         self.labels = {name: LabelReader(schema.label_values, len(names) > 1) for name in names}
-        self._coders, self._learn = coders, learn
+        self.coders, self._learn = coders, learn
         self._first_time = schema.first_time
         read = schema.inputs if labelled else schema.features
         self._readers: list[_Reader] = [(c.name, partial(self._feature, c)) for c in read]
         self._held = {(c.name, ""): held_code(c, coders) for c in schema.inputs if c not in read}
         self._amounts = [c for c in schema.columns if labelled and c.kind in _AMOUNTS]
-        self._schema = schema
+        self.schema = schema
         if learn and schema.time:
             self._readers.append((schema.time, partial(self._order, schema.column(schema.time))))
 
@@ -108,10 +108,10 @@ class Parser:
         amounts = {c.kind: read_column(block, c.name, partial(_amounts, c)) for c in self._amounts}
         readers: dict[str, Callable[[pa.Array], np.ndarray]] = dict(self.labels)
         if "impressions" in amounts:
-            label = self._schema.column(self._schema.targets[0])
+            label = self.schema.column(self.schema.targets[0])
             readers = {label.name: partial(_click_shares, label, amounts["impressions"])}
         labels = [read_column(block, name, read) for name, read in readers.items()]
-        for later, name in enumerate(readers if self._schema.is_funnel else ()):
+        for later, name in enumerate(readers if self.schema.is_funnel else ()):
             if later:
                 read_column(block, name, partial(_follow, labels[later - 1], labels[later]))
         targets: dict[Key, Values] = {LABEL: labels[0]}
@@ -137,7 +137,7 @@ class Parser:
             return self._items(column, raw)
         text = cells.as_text(raw)
         text = pc.ascii_lower(text) if column.ignore_case else text
-        return {key: self._coders[column.vocabulary].encode(text, grow=self._learn)}
+        return {key: self.coders[column.vocabulary].encode(text, grow=self._learn)}
 
     def _items(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
         key, found = (column.name, ""), {}
@@ -149,7 +149,7 @@ class Parser:
             weights = _float32(weights)
             present = np.abs(weights) > 0  # a sparse matrix leaves its zeros out, or does not
             found[numbers_key(key)] = weights.view(np.int32)
-        found[key] = self._coders[column.vocabulary].encode(items, grow=self._learn)
+        found[key] = self.coders[column.vocabulary].encode(items, grow=self._learn)
         present &= found[key] != MISSING_CODE
         if not present.all():
             owners = np.repeat(np.arange(len(raw)), lengths)[present]

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ctrkit import cluster
 from ctrkit.analysis.suspicions import differences, perfect_predictors
 from ctrkit.errors import DataError, SettingsError, listing
-from ctrkit.features.cache import Cut, RowCache, scratch_file
+from ctrkit.features.cache import Cut
 from ctrkit.features.infer import infer_schema
-from ctrkit.features.intake import Intake, Tally, last_settled_time, latest_times
+from ctrkit.features.intake import Tally
 from ctrkit.features.parser import Coders, Parser, new_coders
 from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import LABEL, LOT, TIME, Key, Rows
@@ -26,32 +24,11 @@ from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
 from ctrkit.io.source import Source
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Settings
-from ctrkit.threads import read_ahead
-from ctrkit.training.distributed.cache import SharedCache
-from ctrkit.training.distributed.reading import merge_vocabularies, pooled
+from ctrkit.training.caching import Cacher, Subset
 
 _HELD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 200_000
 _LEAST_ROWS_TO_SPLIT = 50
-
-
-@dataclass(frozen=True)
-class Subset:
-    """The rows of a cache, or those on one side of a cut."""
-
-    cache: RowCache
-    rows: int
-    where: Cut | None = None
-    kept_negatives: float = 1.0
-
-    def unsampled(self) -> Iterator[Rows]:
-        """Weighted to stand for all impressions."""
-        return (rows.reweighted(1 / self.kept_negatives) for rows in self.windows())
-
-    def windows(
-        self, rng: np.random.Generator | None = None, least_rows: int = 1
-    ) -> Iterator[Rows]:
-        return self.cache.windows(rng, where=self.where, least_rows=least_rows)
 
 
 @dataclass(frozen=True)
@@ -65,7 +42,7 @@ class Dataset:
     valid: Subset | None
     tally: Tally
     log_odds: list[float]  # of each target, if there are several
-    warnings: list[str]
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def held_out(self) -> Subset | None:
@@ -76,8 +53,23 @@ def prepare(
     source: Source, valid: Any, settings: Settings, cleanup: ExitStack, reporter: Reporter
 ) -> Dataset:
     """Parse the data once. The caches live until `cleanup` closes."""
-    dataset = _split(source, valid, settings, cleanup, reporter)
-    schema, sample = dataset.schema, _sample(dataset.everything)
+    shuffling, splitting = np.random.default_rng([settings.seed, 0]).spawn(2)
+    cacher, schema = Cacher(settings, shuffling, cleanup, reporter), infer_schema(source, settings)
+    if not schema.targets:
+        raise SettingsError("name the column to predict with --label")
+    if valid is None:
+        dataset = _holding_out(_whole(source, schema, cacher, splitting), cacher)
+    else:
+        valid_source = Source(valid, schema.expected(), settings.encoding)
+        dataset = _validating_on(valid_source, _whole(source, schema, cacher, None), cacher)
+    warnings = _warnings(dataset, settings)
+    for warning in warnings:
+        reporter.say(f"Warning: {warning}.")
+    return replace(dataset, warnings=warnings)
+
+
+def _warnings(dataset: Dataset, settings: Settings) -> list[str]:
+    schema, sample = dataset.schema, next(dataset.everything.windows(np.random.default_rng(0)))
     warnings = [
         warning
         for target, name in enumerate(schema.targets)
@@ -88,109 +80,64 @@ def prepare(
     if dataset.valid:
         alike = (rows.reweighted(settings.kept_negatives) for rows in dataset.valid.unsampled())
         profiles = dataset.train_profile, profile_of(alike)
-        warnings += differences(dataset.schema, *profiles)
-    for warning in warnings:
-        reporter.say(f"Warning: {warning}.")
-    return replace(dataset, warnings=warnings)
+        warnings += differences(schema, *profiles)
+    return warnings
 
 
-def cache_rows(
-    blocks: Iterator[Rows], settings: Settings, rng: np.random.Generator, cleanup: ExitStack
-) -> Subset:
-    kind = SharedCache if cluster.size > 1 else RowCache
-    cache = kind(cleanup.enter_context(scratch_file(settings.cache_dir)), rng)
-    for rows in blocks:
-        cache.append(rows)
-    cache.flush()
-    pa.default_memory_pool().release_unused()  # the table is about to need it
-    return Subset(cache, cache.rows, kept_negatives=settings.kept_negatives)
-
-
-def _sample(rows: Subset) -> Rows:
-    return next(rows.windows(np.random.default_rng(0)))
-
-
-def _split(
-    source: Source, valid: Any, settings: Settings, cleanup: ExitStack, reporter: Reporter
+def _whole(
+    source: Source, schema: Schema, cacher: Cacher, lots: np.random.Generator | None
 ) -> Dataset:
-    shuffling, splitting = np.random.default_rng([settings.seed, 0]).spawn(2)
-
-    def cached(blocks: Iterator[Rows]) -> Subset:
-        return cache_rows(blocks, settings, shuffling, cleanup)
-
-    schema = infer_schema(source, settings)
-    if not schema.named("label"):
-        raise SettingsError("name the column to predict with --label")
-    valid_source = None if valid is None else Source(valid, schema.expected(), settings.encoding)
-    coders = new_coders(schema, settings.hash_buckets)
-    share = source.share(cluster.rank, cluster.size)
-    parser, until = Parser(schema, coders, labelled=True, learn=True), None
-    if settings.label_delay:
-        until = last_settled_time(
-            cluster.everyones(latest_times(share, schema)), settings.label_delay
-        )
-    sampling = np.random.default_rng([settings.seed, 2, cluster.rank])
-    intake = Intake(share, schema, settings.sample_negatives, sampling, until)
-    blocks = reporter.reading(read_ahead(intake.read(parser, coders)))
-    blocks = pooled(blocks, settings.cache_dir, partial(merge_vocabularies, schema, coders))
-    everything, tally = (
-        cached(blocks if valid_source else _with_lots(blocks, splitting)),
-        Tally(until=until),
-    )
-    for own in cluster.everyones(vars(intake.tally)):
-        tally.add(own)
-    reporter.left_out(tally)
-    profile = profile_of(everything.windows())
-    several = range(len(schema.targets) * (len(schema.targets) > 1))
-    profiles = [profile_of(rows.having(t) for rows in everything.unsampled()) for t in several]
-    for name, own in zip(schema.targets, profiles or [profile], strict=True):
-        _require_both_classes(own, f"{source.name}, for {name!r}," if profiles else source.name)
+    """With all the rows for training. `lots` draws a number for each, to split them by."""
+    coders = new_coders(schema, cacher.settings.hash_buckets)
+    parser = Parser(schema, coders, labelled=True, learn=True)
+    blocks, tally = cacher.to_learn(source, parser)
+    blocks = _with_lots(blocks, lots) if lots else blocks
+    rows = cacher.cached(blocks, cacher.settings.kept_negatives)
+    profile, by_target = profile_of(rows.windows()), rows.profiles_by_target(len(schema.targets))
+    for name, own in zip(schema.targets, by_target or [profile], strict=True):
+        _require_both_classes(own, f"{source.name}, for {name!r}," if by_target else source.name)
         schema = screen_leaks(schema, own)
-    log_odds = [math.log(own.click_odds) for own in profiles]
     schema = screen(replace(schema, label_values=_label_values(parser)), profile)
     if position := schema.named("position"):
-        slot = _busiest_slot(position, coders, everything)
+        slot = _busiest_slot(position, coders, rows)
         schema = schema.changed(position, held_at=slot, reason=f"scored as {slot!r}")
-    reporter.columns(schema.columns)
+    cacher.reporter.columns(schema.columns)
     if not schema.features:
         raise DataError(f"{source.name} has no column to learn from besides the label")
-    whole = Dataset(
-        schema, coders, everything, profile, everything, profile, None, tally, log_odds, []
-    )
-    if valid_source:
-        share = valid_source.share(cluster.rank, cluster.size)
-        blocks = Parser(schema, coders, labelled=True).read(share)
-        validation = cached(pooled(blocks, settings.cache_dir, None))
-        if not validation.rows:
-            raise DataError(f"{valid_source.name} has no rows to validate on")
-        rate = settings.valid_negative_rate or _likelier_rate(
-            validation, profile, settings, reporter
-        )
-        return replace(whole, valid=replace(validation, kept_negatives=rate))
-    if (
-        not (settings.early_stopping or settings.calibrate)
-        or everything.rows < _LEAST_ROWS_TO_SPLIT
-    ):
+    log_odds = [math.log(own.click_odds) for own in by_target]
+    return Dataset(schema, coders, rows, profile, rows, profile, None, tally, log_odds)
+
+
+def _validating_on(source: Source, whole: Dataset, cacher: Cacher) -> Dataset:
+    parser, settings = Parser(whole.schema, whole.coders, labelled=True), cacher.settings
+    valid = cacher.cached(cacher.to_validate(source, parser), 1.0)
+    if not valid.rows:
+        raise DataError(f"{source.name} has no rows to validate on")
+    rate = settings.valid_negative_rate
+    rate = rate or _likelier_rate(valid, whole.profile, settings, cacher.reporter)
+    return replace(whole, valid=replace(valid, kept_negatives=rate))
+
+
+def _holding_out(whole: Dataset, cacher: Cacher) -> Dataset:
+    settings, schema, rows = cacher.settings, whole.schema, whole.everything
+    if not (settings.early_stopping or settings.calibrate) or rows.rows < _LEAST_ROWS_TO_SPLIT:
         return whole
-    cut = _held_out_cut(everything, TIME if schema.time else LOT)
-    train = replace(everything, where=cut._replace(later=False))
-    train_profile = profile_of(train.windows())
-    if not _has_both_classes(train, train_profile, several) or train_profile.rows == profile.rows:
+    cut = _held_out_cut(rows, TIME if schema.time else LOT)
+    train = replace(rows, where=cut._replace(later=False))
+    profile = profile_of(train.windows())
+    by_target = train.profiles_by_target(len(schema.targets)) or [profile]
+    if not all(own.classes.all() for own in by_target) or profile.rows == rows.rows:
         return whole
-    held_out = cached(everything.cache.windows(where=cut))
+    held_out = cacher.cached(rows.cache.windows(where=cut), rows.kept_negatives)
     how = f"the latest by {schema.time!r}" if schema.time else "chosen at random"
-    reporter.say(f"Holding out {held_out.rows:,} rows for validation: {how}.")
-    train = replace(train, rows=train_profile.rows)
-    return replace(whole, train=train, train_profile=train_profile, valid=held_out)
+    cacher.reporter.say(f"Holding out {held_out.rows:,} rows for validation: {how}.")
+    train = replace(train, rows=profile.rows)
+    return replace(whole, train=train, train_profile=profile, valid=held_out)
 
 
 def _label_values(parser: Parser) -> tuple[str, ...]:
-    values = tuple(
-        dict.fromkeys(
-            chain(*cluster.everyones([v for own in parser.labels.values() for v in own.values]))
-        )
-    )
-    if len(values) > 2:
+    own = [value for reader in parser.labels.values() for value in reader.values]
+    if len(values := tuple(dict.fromkeys(chain(*cluster.everyones(own))))) > 2:
         raise DataError(f"the label has more than two values: {listing(values)}")
     return values
 
@@ -230,11 +177,6 @@ def _held_out_cut(rows: Subset, key: Key) -> Cut:
     if (sample > value).mean() > share / 4 or value == sample.min():
         value = np.nextafter(value, np.float32(np.inf))
     return Cut(key, float(value), later=True)
-
-
-def _has_both_classes(rows: Subset, profile: Profile, several: range) -> bool:
-    each = [profile_of(own.having(target) for own in rows.windows()) for target in several]
-    return all(own.classes.all() for own in each or [profile])
 
 
 def _require_both_classes(profile: Profile, name: str) -> None:

@@ -27,6 +27,10 @@ def has_bf16(device: torch.device) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
+def usual_precision(device: torch.device) -> str:
+    return "bf16" if has_bf16(device) else "fp32"
+
+
 @cache
 def has_triton() -> bool:
     """Triton is missing on Windows, and needs a recent GPU, a C compiler and Python's headers."""

@@ -17,16 +17,17 @@ from ctrkit import cluster
 from ctrkit.analysis.calibration import Calibrator
 from ctrkit.analysis.metrics import Metrics, population
 from ctrkit.errors import DataError
-from ctrkit.features.cache import scratch_file
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fitting import Recipe, fit_encoder, limited_to
 from ctrkit.features.infer import open_training_data
+from ctrkit.files import scratch_file
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan, Settings
 from ctrkit.training.best import BestWeights
+from ctrkit.training.caching import Subset
 from ctrkit.training.checkpoint import Checkpoint
 from ctrkit.training.cpu_learner import CpuLearner
-from ctrkit.training.dataset import Dataset, Subset, prepare
+from ctrkit.training.dataset import Dataset, prepare
 from ctrkit.training.device_learner import CudaLearner
 from ctrkit.training.distributed.learners import ShardedCpuLearner, ShardedDeviceLearner
 from ctrkit.training.evaluation import blend, collect

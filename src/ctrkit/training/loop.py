@@ -19,7 +19,7 @@ from ctrkit.features.rows import LABEL, Rows
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan
 from ctrkit.training.best import BestWeights
-from ctrkit.training.dataset import Subset
+from ctrkit.training.caching import Subset
 from ctrkit.training.evaluation import evaluate
 from ctrkit.training.learner import Learner
 

@@ -15,7 +15,7 @@ from ctrkit.features.search import MOST_PARTS, find_combinations
 from ctrkit.models.registry import checked_options, network_type
 from ctrkit.settings import Names, Plan, Settings
 from ctrkit.training.dataset import Dataset
-from ctrkit.training.devices import has_bf16
+from ctrkit.training.devices import usual_precision
 
 _PATIENCE_EPOCHS = 2
 # Rows times columns times passes that `auto` spends, unless one pass is more.
@@ -41,7 +41,7 @@ def make_plan(
         model = several if len(dataset.schema.targets) > 1 else "deepfm"
         settings = with_options(replace(settings, model=model))
     choices = _plain(dataset)
-    choices["precision"] = "bf16" if has_bf16(device) else "fp32"
+    choices["precision"] = usual_precision(device)
     if settings.preset != "plain":
         is_best, combinations = settings.preset == "best", settings.combinations
         # A value's click rate would give it the credit for its usual slot.

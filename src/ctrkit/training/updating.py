@@ -8,21 +8,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from ctrkit.analysis.metrics import Scored, measure_targets, population
 from ctrkit.errors import DataError, SettingsError, suggestion
 from ctrkit.features.fitting import usual_rows
 from ctrkit.features.growth import Rearranged, compact, expired, grown, widened
-from ctrkit.features.intake import Intake, last_settled_time, latest_times
+from ctrkit.features.intake import Tally
 from ctrkit.features.parser import Parser
-from ctrkit.features.profile import profile_of
+from ctrkit.features.profile import Profile, profile_of
 from ctrkit.io.source import Source
 from ctrkit.reporter import Reporter
 from ctrkit.settings import UPDATING, Plan, make_settings
-from ctrkit.threads import read_ahead
 from ctrkit.training import job
-from ctrkit.training.dataset import cache_rows
-from ctrkit.training.devices import has_bf16
+from ctrkit.training.caching import Cacher, Subset
+from ctrkit.training.devices import usual_precision
 from ctrkit.training.evaluation import scored
 from ctrkit.training.fitted import OWN_SETTINGS, Fitted
 from ctrkit.training.loop import Loop, Run
@@ -44,65 +44,25 @@ def update(
 ) -> Fitted:
     """`old` stays as it is."""
     started, log = time.perf_counter(), _settings_of_log(old.plan, given)
+    rng = np.random.default_rng([log.seed, 3, len(old.summary["updates"])])
+    log = replace(log, seed=int(rng.integers(2**62)))
     encoder = replace(old.encoder, coders=copy.deepcopy(old.encoder.coders))
-    schema = encoder.schema.with_positive(log.positive if given.get("positive") else None)
-    shuffling, *rngs = np.random.default_rng([log.seed, 3, len(old.summary["updates"])]).spawn(
-        1 + len(old.members)
-    )
     with using_hardware(log) as (device, threads), ExitStack() as cleanup:
-        source = Source(data, schema.expected(), log.encoding)
-        since, until = None if again else old.learned.until, None
-        if log.label_delay:
-            until = last_settled_time([latest_times(source, schema)], log.label_delay)
-        intake = Intake(source, schema, log.sample_negatives, shuffling.spawn(1)[0], until, since)
-        parsed = intake.read(
-            Parser(schema, encoder.coders, labelled=True, learn=True), encoder.coders
-        )
-        # The model's statistics and offset stay in the units of its first log.
-        factor = old.plan.kept_negatives / log.kept_negatives
-        blocks = (rows.reweighted(factor) for rows in reporter.reading(read_ahead(parsed)))
-        rows = cache_rows(blocks, replace(old.plan, cache_dir=log.cache_dir), shuffling, cleanup)
-        reporter.left_out(intake.tally)
-        if since is not None and not intake.tally.early:
-            reporter.say("The log starts after the model stopped; any rows between stay unlearned.")
-        if not rows.rows:
-            raise DataError(f"{source.name} has no new rows to learn from")
-        if (repeats := old.learned.repeats(intake.tally)) and not again:
-            raise DataError(
-                f"the model has already learned from {repeats[-1]}; "
-                "to count its rows a second time, add --again"
-            )
-
+        cacher = Cacher(log, rng, cleanup, reporter)
+        rows, tally = _new_rows(replace(old, encoder=encoder), data, cacher, again)
         before = replace(old, encoder=widened(encoder))
         pieces = [scored(own, before.probabilities(own, threads)) for own in rows.unsampled()]
-        metrics, profile = (
-            measure_targets(Scored.concatenate(pieces), schema.targets),
-            profile_of(rows.windows()),
-        )
+        metrics = measure_targets(Scored.concatenate(pieces), encoder.schema.targets)
         reporter.validated("before learning", metrics)
-        change = grown(before.encoder, profile, rows.windows, log.min_count, threads)
-        fitted, admitted = _rearranged(before, change), int(change.is_new.sum())
-        encoder = fitted.encoder
-        if rows.rows >= _LEAST_USUAL_ROWS:
-            usual = usual_rows(rows.windows, schema, old.plan.kept_negatives)
-            encoder = replace(encoder, usual=usual)
 
-        precision = log.precision or ("bf16" if has_bf16(device) else "fp32")
-        own = {name: getattr(log, name) for name in ("epochs", "batch_size", "learning_rate")}
-        plan = replace(
-            old.plan, **own, precision=precision, averaging=0.0, seed=int(shuffling.integers(2**62))
-        )
-        loops = []
-        with training(encoder, plan, device):
-            for member, state, rng in zip(
-                fitted.members, fitted.optimizer_states, rngs, strict=True
-            ):
-                plan = replace(plan, **{name: state[name] for name in OWN_SETTINGS})
-                learner = job.new_learner(member, plan, rows.rows, device)
-                learner.restore_optimizer(state)
-                loops.append(Loop(learner, encoder, plan, threads, profile, rng, reporter))
-                loops[-1].run(Run(plan.epochs), rows)
-        fitted = Fitted.of(replace(old.plan, label_delay=log.label_delay), encoder, loops)
+        profile = profile_of(rows.windows())
+        change = grown(before.encoder, profile, rows.windows, log.min_count, threads)
+        encoder = change.encoder
+        if rows.rows >= _LEAST_USUAL_ROWS:
+            usual = usual_rows(rows.windows, encoder.schema, rows.kept_negatives)
+            encoder = replace(encoder, usual=usual)
+        fitted = _rearranged(before, change._replace(encoder=encoder))
+        fitted = _continued(fitted, rows, profile, log, device, threads, reporter)
     if most_rows and encoder.table_rows > most_rows:
         last_used = fitted.optimizer_states[0]["table_last_steps"]
         fitted = _rearranged(fitted, expired(fitted.encoder, last_used, most_rows))
@@ -112,7 +72,7 @@ def update(
     record = {
         **metrics,
         "population": population(log.kept_negatives),
-        "admitted": admitted,
+        "admitted": int(change.is_new.sum()),
         "expired": encoder.table_rows - fitted.encoder.table_rows,
         "table_rows": fitted.encoder.table_rows,
         "seconds": time.perf_counter() - started,
@@ -121,7 +81,53 @@ def update(
         "training_rows": old.summary["training_rows"] + rows.rows,
         "updates": [*old.summary["updates"], record],
     }
-    return replace(fitted, summary=summary, learned=old.learned.adding(intake.tally))
+    return replace(fitted, summary=summary, learned=old.learned.adding(tally))
+
+
+def _new_rows(model: Fitted, data: Any, cacher: Cacher, again: bool) -> tuple[Subset, Tally]:
+    """Their values join the model's vocabularies."""
+    log, since = cacher.settings, None if again else model.learned.until
+    schema = model.encoder.schema.with_positive(log.positive)
+    source = Source(data, schema.expected(), log.encoding)
+    parser = Parser(schema, model.encoder.coders, labelled=True, learn=True)
+    blocks, tally = cacher.to_learn(source, parser, since)
+    # The model's statistics and offset stay in the units of its first log.
+    kept = model.plan.kept_negatives
+    rows = cacher.cached((own.reweighted(kept / log.kept_negatives) for own in blocks), kept)
+    if not rows.rows:
+        raise DataError(f"{source.name} has no new rows to learn from")
+    if (repeats := model.learned.repeats(tally)) and not again:
+        raise DataError(
+            f"the model has already learned from {repeats[-1]}; "
+            "to count its rows a second time, add --again"
+        )
+    if since is not None and not tally.early:
+        cacher.reporter.say("The log starts after the model stopped; rows between stay unlearned.")
+    return rows, tally
+
+
+def _continued(
+    fitted: Fitted,
+    rows: Subset,
+    profile: Profile,
+    log: Plan,
+    device: torch.device,
+    threads: int,
+    reporter: Reporter,
+) -> Fitted:
+    """Its members are trained in place."""
+    own = {name: getattr(log, name) for name in ("epochs", "batch_size", "learning_rate", "seed")}
+    own["precision"] = log.precision or usual_precision(device)
+    plan, encoder, loops = replace(fitted.plan, **own, averaging=0.0), fitted.encoder, []
+    rng = np.random.default_rng(log.seed)
+    with training(encoder, plan, device):
+        for member, state in zip(fitted.members, fitted.optimizer_states, strict=True):
+            plan = replace(plan, **{name: state[name] for name in OWN_SETTINGS})
+            learner = job.new_learner(member, plan, rows.rows, device)
+            learner.restore_optimizer(state)
+            loops.append(Loop(learner, encoder, plan, threads, profile, rng, reporter))
+            loops[-1].run(Run(plan.epochs), rows)
+    return Fitted.of(replace(fitted.plan, label_delay=log.label_delay), encoder, loops)
 
 
 def _settings_of_log(plan: Plan, given: Mapping[str, Any]) -> Plan:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ctrkit import cluster
-from ctrkit.features.cache import scratch_file
 from ctrkit.features.parser import Coders
 from ctrkit.features.rows import Rows, recoded
 from ctrkit.features.schema import Schema
 from ctrkit.features.vocabulary import Vocabulary
+from ctrkit.files import scratch_file
 
 
 def pooled(
