@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -76,6 +77,14 @@ def add_up(tensor: Tensor) -> None:
         _call(dist.all_reduce, tensor)
 
 
+@contextmanager
+def adding_up(tensor: Tensor) -> Iterator[None]:
+    """The same, while the block does other work."""
+    work = _call(partial(dist.all_reduce, async_op=True), tensor)
+    yield
+    _call(work.wait)
+
+
 def anyone(is_so: bool) -> bool:
     if size > 1:
         add_up(count := torch.tensor([float(is_so)]))
@@ -90,19 +99,19 @@ def swap(tensor: Tensor, sent: list[int], received: list[int]) -> Tensor:
     return result
 
 
-def swap_counts(sent: list[int]) -> list[int]:
-    return swap(torch.tensor(sent), [1] * size, [1] * size).tolist()
-
-
 def exchange(messages: Sequence[Any]) -> list[Any]:
-    """Give one message to each process, and get one from each."""
+    """Give one message to each process, and get one from each. Its own is not copied."""
     if size == 1:
         return list(messages)
-    packed = {id(message): to_bytes(message) for message in {id(m): m for m in messages}.values()}
-    pieces = [np.frombuffer(packed[id(message)], np.uint8) for message in messages]
-    received = swap_counts(sent := list(map(len, pieces)))
-    data = swap(torch.from_numpy(np.concatenate(pieces)), sent, received)
-    return [from_bytes(piece.numpy().tobytes()) for piece in data.split(received)]
+    others = {id(message): message for to, message in enumerate(messages) if to != rank}
+    packed = {key: np.frombuffer(to_bytes(message), np.uint8) for key, message in others.items()}
+    pieces = [
+        np.empty(0, np.uint8) if to == rank else packed[id(m)] for to, m in enumerate(messages)
+    ]
+    sent = list(map(len, pieces))
+    received = swap(torch.tensor(sent), [1] * size, [1] * size).tolist()
+    data = swap(torch.from_numpy(np.concatenate(pieces)), sent, received).split(received)
+    return [from_bytes(own.numpy().tobytes()) if len(own) else messages[rank] for own in data]
 
 
 def everyones(message: Any) -> list[Any]:
@@ -131,9 +140,9 @@ class Spool:
                 yield broadcast(own, sender)
 
 
-def _call(collective: Callable[..., Any], *arguments: Any) -> None:
+def _call(collective: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        collective(*arguments)
+        return collective(*arguments)
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:

@@ -1,7 +1,7 @@
 """A table spread over processes: row `r` lives with process `r % size`, as its row `r // size`."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,19 +25,33 @@ class Route:
     The rows' numbers travel between the hosts, so that a GPU is never waited for.
     """
 
-    def __init__(self, bags: Bags, device: torch.device) -> None:
-        wanted, places = _distinct(bags.rows)
-        owners = (wanted % cluster.size).astype(np.int16)
-        order, slots = np.argsort(owners, kind="stable"), np.empty(len(wanted), np.int32)
-        slots[order] = np.arange(len(wanted))
-        self.bags = bags._replace(rows=slots[places])  # rows of what `fetch` returns
-        self._wanted = np.bincount(owners, minlength=cluster.size).tolist()
-        self._asked = cluster.swap_counts(self._wanted)
-        asking = torch.from_numpy((wanted[order] // cluster.size).astype(np.int32))
-        asked = cluster.swap(asking, self._wanted, self._asked).numpy()
+    def __init__(
+        self, bags: Bags, wanted: list[int], asked: Sequence[np.ndarray], device: torch.device
+    ) -> None:
+        """Of each process: how many of its rows this one wants, and which of ours it asks for."""
+        self.bags = bags  # its rows are those of what `fetch` returns
+        self._wanted, self._asked, rows = wanted, list(map(len, asked)), np.concatenate(asked)
         self._asked_rows, self._own_rows, self._places = (
-            torch.from_numpy(array).to(device) for array in (asked, *_distinct(asked))
+            torch.from_numpy(array).to(device) for array in (rows, *_distinct(rows))
         )
+
+    @classmethod
+    def for_each(cls, batches: Sequence[Bags], device: torch.device) -> list["Route"]:
+        """Found in one exchange, to spare each step a wait."""
+        renumbered, wishes = [], []
+        for bags in batches:
+            wanted, places = _distinct(bags.rows)
+            owners = (wanted % cluster.size).astype(np.int16)
+            order, slots = np.argsort(owners, kind="stable"), np.empty(len(wanted), np.int32)
+            slots[order] = np.arange(len(wanted))
+            renumbered.append(bags._replace(rows=slots[places]))
+            ends = np.bincount(owners, minlength=cluster.size).cumsum()[:-1]
+            wishes.append(np.split((wanted[order] // cluster.size).astype(np.int32), ends))
+        asked = cluster.exchange([[own[to] for own in wishes] for to in range(cluster.size)])
+        return [
+            cls(bags, list(map(len, wish)), theirs, device)
+            for bags, wish, *theirs in zip(renumbered, wishes, *asked, strict=True)
+        ]
 
     def fetch(self, own_weights: Tensor) -> Tensor:
         return cluster.swap(
@@ -71,17 +85,17 @@ class ShardedTable:
     def weights(self) -> Any:
         return self.own.weights
 
-    def fetched(self, bags: Bags) -> tuple[Any, Route]:
-        """A table of only the rows in these bags."""
-        weights, table = torch.as_tensor(self.weights), copy.copy(self.own)
-        found = (route := Route(bags, weights.device)).fetch(weights)
+    def fetched(self, route: Route) -> Any:
+        """A table of only the rows on this route."""
+        found, table = route.fetch(torch.as_tensor(self.weights)), copy.copy(self.own)
         if not len(found):  # padding names row 0
             found = found.new_zeros(1, found.shape[1])
         table.weights = found.numpy() if isinstance(table, Table) else found
-        return table, route
+        return table
 
     def tiles(self, bags: Bags, rows: int) -> Iterator[Embedded]:
-        table, route = self.fetched(bags)
+        (route,) = Route.for_each([bags], torch.as_tensor(self.weights).device)
+        table = self.fetched(route)
         return table.tiles(route.bags, rows) if bags.examples else iter(())
 
     def share_of(self, by_row: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ as it appears, and a run that is already over takes no step.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import count
 from pathlib import Path
 from time import monotonic
 from typing import Any, Protocol, TypeVar
@@ -24,6 +25,7 @@ from ctrkit.training.loop import Run
 Result = TypeVar("Result")
 _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
 _USUAL_SECONDS = 60.0
+_STEPS_PER_LOOK = 16
 
 
 class _Part(Protocol):
@@ -51,6 +53,7 @@ class Checkpoint:
     ) -> None:
         self._path, self._identity, self._every = path, cache(identity), every
         self._due = monotonic() + (_USUAL_SECONDS if every is None else every)
+        self._steps = count()
         self._parts: dict[str, _Part] = {}
         self._saved: dict[str, Any] = {}
         self._results: dict[str, Any] = {}
@@ -95,7 +98,11 @@ class Checkpoint:
 
     def watch(self, *_: Any) -> None:
         """Between two steps."""
-        if not self._path or not cluster.anyone((started := monotonic()) >= self._due):
+        # Agreeing makes the processes wait for each other, so they do not ask at every step.
+        is_asked = self._every == 0 or cluster.size == 1 or not next(self._steps) % _STEPS_PER_LOOK
+        if not (self._path and is_asked) or not cluster.anyone(
+            (started := monotonic()) >= self._due
+        ):
             return
         parts = {name: part.state() for name, part in self._parts.items()}
         if not cluster.rank:

@@ -12,7 +12,7 @@ from torch import Tensor
 from ctrkit import cluster
 from ctrkit.embedding.device.packing import pack
 from ctrkit.embedding.optimizer import TableGradients
-from ctrkit.embedding.sharded import ShardedTable
+from ctrkit.embedding.sharded import Route, ShardedTable
 from ctrkit.features.bags import Bags
 from ctrkit.features.cache import RowCache
 from ctrkit.training.cpu_learner import CpuLearner
@@ -23,7 +23,7 @@ from ctrkit.training.runtime import seeded
 
 
 class Slice(NamedTuple):
-    bags: Bags
+    route: Route
     targets: np.ndarray
     examples: int  # of the whole batch
     seed: int
@@ -38,16 +38,17 @@ class _Sharded(Learner):
         while True:
             windows, seeds = zip(*islice(tasks, cluster.size), strict=True)
             rows, seed = cache.deal(windows), seeds[cluster.rank]
-            slices: list[list[Slice]] = [[] for _ in windows]
+            slices: list[list[Any]] = [[] for _ in windows]
             if len(rows):
                 bags, targets = encode(rows, seed, threads)
                 for start, stop in pairwise(bags.bounds(self._plan.batch_size).tolist()):
                     for rank, own in enumerate(slices):
                         first, last = (start + end for end in cluster.span(stop - start, rank))
                         shared = stop - start, seed + start + rank
-                        own.append(Slice(bags.copy(first, last), targets[:, first:last], *shared))
+                        own.append((bags.copy(first, last), targets[:, first:last], *shared))
             for window in cluster.exchange(slices):
-                yield [Slice(Bags(*bags), *rest) for bags, *rest in window]
+                routes = Route.for_each([Bags(*own[0]) for own in window], self._dense.device)
+                yield [Slice(route, *own[1:]) for route, own in zip(routes, window, strict=True)]
 
     @abstractmethod
     def _gradients(self, table: Any, bags: Bags, targets: np.ndarray) -> Tensor:
@@ -56,17 +57,16 @@ class _Sharded(Learner):
     def _descend(self, batch: Slice, rate: float) -> int:
         sharded = self.predictor.table
         assert isinstance(sharded, ShardedTable)
-        table, route = sharded.fetched(batch.bags)
+        table, route = sharded.fetched(batch.route), batch.route
         gradients = torch.as_tensor(table.weights)[:0]
-        if batch.bags.examples:
+        if route.bags.examples:
             # The processes' own random streams must stay alike, to start the next member.
             with seeded(batch.seed, self._dense.device):
                 gradients = self._gradients(table, route.bags, batch.targets)
-        rows, sums = route.send_back(gradients)
-        cluster.add_up(self._dense_gradients)
-        self._average_running_statistics()
         step = self._next_step(rate)
-        self._sparse.update_rows(rows, sums, step)
+        with cluster.adding_up(self._dense_gradients):
+            self._sparse.update_rows(*route.send_back(gradients), step)
+        self._average_running_statistics()
         self._update_dense(step)
         return batch.examples
 
