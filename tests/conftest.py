@@ -18,7 +18,7 @@ VARIANTS = {name: {"model": name} for name in MODELS} | {
     "lr-ftrl": {"model": "lr", "first_order_optimizer": "ftrl", "ftrl_alpha": 0.5},
     "fwfm-fields": {"model": "fwfm", "first_order": "fields"},
     "dnn-prelu": {"model": "dnn", "activation": "prelu", "dropout": 0.1},
-    "din-dice": {"model": "din", "activation": "dice"},
+    "dnn-dice": {"model": "dnn", "activation": "dice"},
     "deepfm-no-numbers": {"model": "deepfm", "numbers_in_pairs": False},
     "dcnv2-low-rank": {"model": "dcnv2", "rank": 4, "structure": "stacked"},
     "dcnv2-experts": {"model": "dcnv2", "experts": 2},

@@ -33,7 +33,7 @@ def statistic_features(labels, *, timed, training=True):
     rng = np.random.default_rng(0)
     codes = rng.integers(2, 40, len(labels)).astype(np.int32)
     rows = Rows({KEY: codes, LABEL: labels, TIME: np.arange(len(labels), dtype=np.float32) // 5})
-    plan = KEY, Combination([Part(KEY, None)])
+    plan = KEY, Combination([Part(KEY, None)]), 0
     (statistic,) = fit_statistics([plan], lambda: [rows], timed, threads=1)
     statistic.rate = 0.5  # the one number that every label has a share in
     return weights_of(statistic, rows, training)

@@ -73,7 +73,7 @@ def test_an_input_is_never_overwritten(cli, saved, log_file):
 
 
 def test_demo(cli, tmp_path):
-    assert cli("demo", "--rows", 30_000, "--out", tmp_path, "--json")["auc"] > 0.6
+    assert cli("demo", "--rows", 12_000, "--out", tmp_path, "--json")["auc"] > 0.6
     assert "Drift from the training data" in (tmp_path / "report.html").read_text("utf-8")
 
 

@@ -26,7 +26,11 @@ def test_a_model_goes_all_the_way(name, tmp_path):
     settings |= {"label": "click,buy"} if MODELS[name].predicts_several else {"ignore": "buy"}
     settings |= {"histories": "seen:site"} if name not in ("lr", "ffm") else {}
     rows = log(20, 2).to_dict("records")
-    for preset, extra in (("plain", {}), ("auto", {}), ("best", {"statistics": True})):
+    for preset, extra in (
+        ("plain", {}),
+        ("auto", {}),
+        ("best", {"statistics": True, "batch_norm": True}),
+    ):
         model = train(log(300, 0), preset=preset, sample_negatives=0.8, **settings | extra)
         model = model.update(
             log(200, 1), max_table_rows=model._fitted.encoder.table_rows - 3, quiet=True

@@ -11,7 +11,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from conftest import RICH_KINDS, click_log, rich_log, train
+from conftest import RICH_KINDS, VARIANTS, click_log, rich_log, train
 
 import ctrkit
 from ctrkit import DataError, ModelFileError, Scorer, SettingsError
@@ -61,8 +61,10 @@ def rich(tmp_path_factory):
     return model, path, Scorer(path)
 
 
-def test_every_model(variant, tmp_path):
-    model = train(LOG, **RICH_KINDS | AUTO | variant, batch_norm=True, epochs=1)
+# Each way of pooling, and each option. test_combinations exports every model as it comes.
+@pytest.mark.parametrize("name", ["lr", "fm", "ffm", "deepfm", *(v for v in VARIANTS if "-" in v)])
+def test_every_model(name, tmp_path):
+    model = train(LOG, **RICH_KINDS | AUTO | VARIANTS[name], batch_norm=True, epochs=1)
     assert_scores_alike(model, tmp_path / "m.onnx")
 
 

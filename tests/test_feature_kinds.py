@@ -154,9 +154,10 @@ def test_a_column_named_like_a_part_of_a_timestamp_keeps_its_field():
 
 @pytest.mark.parametrize("preset", ["plain", "auto"])
 def test_aggregated_rows_count_as_their_impressions(preset, cli, tmp_path):
-    site, shown = RNG.integers(4, size=2000), RNG.integers(0, 30, size=2000)
+    rng = np.random.default_rng(0)
+    site, shown = rng.integers(4, size=2000), rng.integers(0, 30, size=2000)
     rates = np.array([0.02, 0.1, 0.3, 0.6])
-    data = pd.DataFrame({"site": site, "shown": shown, "click": RNG.binomial(shown, rates[site])})
+    data = pd.DataFrame({"site": site, "shown": shown, "click": rng.binomial(shown, rates[site])})
     data.assign(noise=X[site, 0]).to_csv(tmp_path / "log.csv", index=False)
     flags = "--label=click", "--impressions=shown", "--categorical=site", "--ignore=noise"
     cli("train", tmp_path / "log.csv", *flags, f"--preset={preset}", "--out", tmp_path / "m.ctr")
