@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,10 @@ def write(state: dict[str, Any], path: Path) -> None:
     document, arrays = _apart({"format": FORMAT_VERSION, "state": state}, zlib.crc32)
     with replacing(path) as scratch:
         try:
-            save_file(arrays, scratch, {_MARK: document})
+            # safetensors makes a scratch file of its own, which could not be told from another's.
+            with TemporaryDirectory(".parts", scratch.name, scratch.parent) as folder:
+                save_file(arrays, own := Path(folder, "file"), {_MARK: document})
+                own.replace(scratch)
         except SafetensorError as error:
             raise OSError(f"cannot write {path}: {error}") from None
 

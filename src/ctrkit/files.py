@@ -3,6 +3,7 @@
 import glob
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -31,8 +32,11 @@ def _is_same(path: Path, other: Path) -> bool:
 def remove_scraps(path: Path) -> None:
     """Those that a process left when it was killed while `replacing` this file."""
     path = path.resolve()
-    for scrap in path.parent.glob(f".{'[0-9a-f]' * 8}.{glob.escape(path.name)}"):
+    scraps = f".{'[0-9a-f]' * 8}.{glob.escape(path.name)}"
+    for scrap in path.parent.glob(scraps):
         scrap.unlink(missing_ok=True)
+    for folder in path.parent.glob(f"{scraps}*.parts"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
