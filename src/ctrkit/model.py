@@ -15,16 +15,15 @@ from ctrkit.assessment.calibration import calibrated
 from ctrkit.assessment.evaluation import evaluate
 from ctrkit.assessment.logs import Labelled, Reading, Unlabelled
 from ctrkit.assessment.prediction import predictions, write_scores
-from ctrkit.errors import ModelFileError, needing_extra
+from ctrkit.errors import needing_extra
 from ctrkit.export.vectors import learned_vectors
 from ctrkit.features.schema import Column
 from ctrkit.files import check_output, replacing
 from ctrkit.io.output import PARQUET_SUFFIXES, write_batches
 from ctrkit.io.paths import data_paths
-from ctrkit.models.registry import MODELS
 from ctrkit.reporter import METRICS, Reporter, html_table, number
 from ctrkit.settings import Count, Names, as_toml, checked
-from ctrkit.training.fitted import Fitted
+from ctrkit.training.fitted import Fitted, read_fitted
 from ctrkit.training.runtime import using_threads
 from ctrkit.training.updating import update
 
@@ -249,14 +248,4 @@ class Model:
 
 def load(path: Where) -> Model:
     """Open a file that `Model.save` or `ctrkit train` wrote."""
-    state = artifact.read(Path(path))
-    if "identity" in state:
-        raise ModelFileError(f"{path} is a checkpoint; finish its training with --resume")
-    try:
-        if (name := state["settings"]["model"]) not in MODELS:
-            raise ModelFileError(
-                f"{path} holds the model {name!r}; call ctrkit.register for it, then load"
-            )
-        return Model(Fitted.from_state(state))
-    except (KeyError, TypeError, RuntimeError, pa.ArrowInvalid) as error:
-        raise ModelFileError(f"{path} is damaged, or does not fit its model: {error}") from None
+    return Model(read_fitted(Path(path)))

@@ -3,39 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
+from ctrkit import artifact
 from ctrkit.analysis.calibration import Calibrator, sigmoid
-from ctrkit.errors import DivergedError
+from ctrkit.errors import DivergedError, ModelFileError
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.growth import compact
-from ctrkit.features.intake import Tally
+from ctrkit.features.learned import Learned
 from ctrkit.features.rows import Rows
 from ctrkit.features.schema import each_target
+from ctrkit.models.registry import MODELS
 from ctrkit.settings import Plan, Settings
 from ctrkit.training.loop import Loop
 from ctrkit.training.predictor import Predictor, mean_logits
 
 # Members may differ in these settings.
 OWN_SETTINGS = ("penalty", "unknown_prior")
-
-
-class Learned(NamedTuple):
-    """Which logs a model has learned from."""
-
-    marks: Sequence[str] = ()
-    until: float | None = None  # under a label delay, the last time learned
-
-    def adding(self, tally: Tally) -> "Learned":
-        times = (time for time in (self.until, tally.until) if time is not None)
-        return Learned([*self.marks, *tally.marks()], max(times, default=None))
-
-    def repeats(self, tally: Tally) -> list[str]:
-        known = set(self.marks)
-        return [name for mark, name in tally.marks().items() if mark in known]
 
 
 @dataclass(frozen=True)
@@ -95,3 +84,17 @@ class Fitted:
         calibrators = [Calibrator(**saved) for saved in state["calibrators"]]
         rest = state["optimizers"], state["summary"], calibrators, Learned(**state["learned"])
         return cls(plan, encoder, members, *rest)
+
+
+def read_fitted(path: Path) -> Fitted:
+    state = artifact.read(path)
+    if "identity" in state:
+        raise ModelFileError(f"{path} is a checkpoint; finish its training with --resume")
+    try:
+        if (name := state["settings"]["model"]) not in MODELS:
+            raise ModelFileError(
+                f"{path} holds the model {name!r}; call ctrkit.register for it, then load"
+            )
+        return Fitted.from_state(state)
+    except (KeyError, TypeError, RuntimeError, pa.ArrowInvalid) as error:
+        raise ModelFileError(f"{path} is damaged, or does not fit its model: {error}") from None

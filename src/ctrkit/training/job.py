@@ -20,6 +20,7 @@ from ctrkit.errors import DataError
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fitting import Recipe, fit_encoder, limited_to
 from ctrkit.features.infer import open_training_data
+from ctrkit.features.learned import Learned
 from ctrkit.files import scratch_file
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan, Settings
@@ -31,7 +32,7 @@ from ctrkit.training.dataset import Dataset, prepare
 from ctrkit.training.device_learner import CudaLearner
 from ctrkit.training.distributed.learners import ShardedCpuLearner, ShardedDeviceLearner
 from ctrkit.training.evaluation import blend, collect
-from ctrkit.training.fitted import Fitted, Learned
+from ctrkit.training.fitted import Fitted
 from ctrkit.training.learner import Learner
 from ctrkit.training.loop import Loop, Run, Watch
 from ctrkit.training.predictor import Predictor, mean_logits
