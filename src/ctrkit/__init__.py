@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ctrkit.errors import CtrkitError, DataError, ModelFileError, SettingsError
+from ctrkit.errors import CtrkitError, DataError, ModelFileError, OutOfMemoryError, SettingsError
 
 if TYPE_CHECKING:
     from ctrkit.api import compare, train, tune
@@ -22,6 +22,7 @@ __all__ = [
     "ModelFileError",
     "Needs",
     "Network",
+    "OutOfMemoryError",
     "Scorer",
     "SettingsError",
     "Spec",

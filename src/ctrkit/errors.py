@@ -1,8 +1,20 @@
 """Mistakes that a user can put right. The command line shows them without a traceback."""
 
-from collections.abc import Iterable, Iterator
+import errno
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+
+# Most libraries have no error class for a failed allocation, only these words.
+_NO_MEMORY = (
+    "DefaultCPUAllocator:",  # PyTorch
+    "CUDA error: out of memory",
+    "Out of Memory Error:",  # DuckDB
+    "Failed to allocate memory",  # ONNX Runtime
+    "std::bad_alloc",
+    "failed to map segment from shared object",  # an import
+)
+_NO_THREAD = ("can't start new thread", "Failed to launch worker thread")  # Python, Arrow
 
 
 class CtrkitError(ValueError):
@@ -22,6 +34,10 @@ class DivergedError(SettingsError):
         super().__init__("training diverged; lower --learning-rate")
 
 
+class OutOfMemoryError(SettingsError, MemoryError):
+    """The job needs more memory than it can get."""
+
+
 class ModelFileError(CtrkitError):
     """The file is not a whole model that this version can open."""
 
@@ -39,6 +55,41 @@ def needing_extra(extra: str) -> Iterator[None]:
         raise MissingExtraError(
             f"this needs {error.name}; install ctrkit with its extra: pip install '.[{extra}]'"
         ) from None
+
+
+@contextmanager
+def needing_memory(task: str, advice: str | Callable[[], str]) -> Iterator[None]:
+    """Turn any library's failure to allocate into an error that says what to lower."""
+    try:
+        yield
+    except OutOfMemoryError:
+        raise
+    except Exception as error:
+        # A reader may have taken the failure for a fault of its file.
+        cause = error.__context__ if isinstance(error, CtrkitError) else error
+        if any(sign in _library_message(cause) for sign in _NO_THREAD):
+            raise OutOfMemoryError(
+                f"out of memory or threads while {task}: a thread could not start. Lower "
+                "--threads or OMP_NUM_THREADS, or raise the limits on memory and processes"
+            ) from cause
+        if not _is_out_of_memory(cause):
+            raise
+        advice = advice if isinstance(advice, str) else advice()
+        raise OutOfMemoryError(f"out of memory while {task}. {advice}") from cause
+
+
+def _is_out_of_memory(error: BaseException | None) -> bool:
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"  # a GPU's, without importing torch
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or any(sign in _library_message(error) for sign in _NO_MEMORY)
+    )
+
+
+def _library_message(error: BaseException | None) -> str:
+    """Empty for the errors that quote data, which may hold any words."""
+    return "" if isinstance(error, ValueError | LookupError) else str(error)
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

@@ -2,11 +2,16 @@
 
 import threading
 from collections.abc import Callable
-from functools import wraps
+from contextlib import suppress
+from functools import cache, wraps
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+
+from ctrkit.forking import fork_safe, in_children
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,6 +23,7 @@ _OPTIONS: dict[str, Any] = {
 }
 # Numba's fallback threading layer aborts the process if two threads enter it at once.
 _ONE_LAUNCH = threading.Lock()
+_is_serial = False
 
 # Numba checks every signed index for wrap-around, which keeps inner loops from vectorising.
 unsigned: Any = np.uint64
@@ -40,10 +46,31 @@ def parallel_kernel(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def launch(*arguments: Any) -> Any:
+        if _is_serial:
+            return _serial(function)(*arguments)
         with _ONE_LAUNCH:
             return compiled(*arguments)
 
     return launch
+
+
+@cache
+def _serial(function: FunctionType) -> Callable[..., None]:
+    twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    # The disk cache tells kernels apart by name, and not by their options.
+    twin.__qualname__ = f"{function.__qualname__}_serial"
+    return kernel(twin)
+
+
+def _leave_threads_behind() -> None:
+    """Once started, Numba's OpenMP layer kills a forked child that enters it."""
+    global _is_serial
+    with suppress(ValueError):  # no layer has started, so the child can start one
+        _is_serial = bool(numba.threading_layer())
+
+
+in_children(_leave_threads_behind)
+fork_safe(global_compiler_lock)
 
 
 @inline

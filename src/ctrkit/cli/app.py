@@ -22,7 +22,7 @@ from ctrkit.cli.flags import (
     with_settings,
 )
 from ctrkit.cli.launch import launched
-from ctrkit.errors import CtrkitError, MissingExtraError
+from ctrkit.errors import CtrkitError, MissingExtraError, needing_memory
 from ctrkit.files import check_output
 from ctrkit.settings import DECLARED, READING, make_settings
 
@@ -235,7 +235,8 @@ def main() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:
-        with launched(sys.argv[1:2]):
+        advice = "Give the process more memory, or use a smaller model or fewer rows"
+        with needing_memory("running the command", advice), launched(sys.argv[1:2]):
             app(prog_name="ctrkit")
-    except (CtrkitError, OSError, MemoryError) as error:
-        sys.exit(f"error: {error or 'out of memory'}")
+    except (CtrkitError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from ctrkit.embedding import field_aware, kernels
+from ctrkit.embedding.openmp import guard_forks
+from ctrkit.embedding.randomness import generator
 from ctrkit.features.bags import Bags
 from ctrkit.simd import lanes
 
@@ -68,6 +70,7 @@ class Table:
         Any that follow are the items of histories, which are in no pair.
         Fields with different `owners` have no row in common, and are updated side by side.
         """
+        guard_forks()  # even loading a model computes, and each has a table
         self.owners = np.arange(len(vector_of_field)) if owners is None else owners
         self.needs, self.dim, self.fields = needs, dim, int(vector_of_field.max()) + 1
         paired = np.zeros(self.fields, bool)
@@ -79,7 +82,8 @@ class Table:
     def initialise(self, rows: int, deviation: float) -> None:
         self.weights = np.empty((rows, self.width), np.float32)
         # Uniform numbers are several times quicker to draw than normal ones.
-        torch.from_numpy(self.weights).uniform_(-deviation * 3**0.5, deviation * 3**0.5)
+        bound = deviation * 3**0.5
+        torch.from_numpy(self.weights).uniform_(-bound, bound, generator=generator())
         self.weights[:, self.width - self.needs.linear :] = 0
 
     def tiles(self, bags: Bags, rows: int) -> Iterator[Embedded]:

@@ -1,18 +1,21 @@
 """DuckDB, which detects the dialect of delimited text and parses JSON."""
 
+import os
 import threading
 from functools import cache
 from typing import Any
 
 import pyarrow as pa
 
-_STARTING = threading.Lock()
+from ctrkit.forking import fork_safe, never_freed_in_children
+
+_STARTING = fork_safe(threading.Lock())
 
 
 def connect() -> Any:
     """A connection for one thread."""
     with _STARTING:
-        return _database().cursor()
+        return _database(os.getpid()).cursor()
 
 
 def select(expression: str, cells: pa.Array, *parameters: Any) -> pa.Array:
@@ -24,8 +27,11 @@ def select(expression: str, cells: pa.Array, *parameters: Any) -> pa.Array:
 
 
 @cache
-def _database() -> Any:
+def _database(process: int) -> Any:
+    """One for each process: a forked child has none of the threads of its parent's."""
     import duckdb
 
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    return duckdb.connect(config=dict(offline))
+    database = duckdb.connect(config=dict(offline))
+    never_freed_in_children(database)
+    return database

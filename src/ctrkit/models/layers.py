@@ -6,6 +6,8 @@ from functools import lru_cache, partial
 import torch
 from torch import Tensor, nn
 
+from ctrkit.embedding.randomness import generator
+
 _LEAST_MASKS = 1 << 17
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": partial(nn.ReLU, inplace=True),
@@ -83,7 +85,7 @@ class Dropout(nn.Module):
         if not x.is_cpu:
             return nn.functional.dropout(x, self.rate)
         length = 1 << (x.numel() + _LEAST_MASKS).bit_length()
-        start = int(torch.randint(length - x.numel(), ()))
+        start = int(torch.randint(length - x.numel(), (), generator=generator()))
         return x * _tape(self.rate, length, x.dtype)[start : start + x.numel()].view(x.shape)
 
 

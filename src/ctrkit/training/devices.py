@@ -24,7 +24,7 @@ def has_bf16(device: torch.device) -> bool:
     """Elsewhere bf16 is emulated, and many times slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def usual_precision(device: torch.device) -> str:

@@ -3,17 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ctrkit.embedding.randomness import as_global_generator
 from ctrkit.embedding.table import Embedded
 from ctrkit.embedding.updates import Ftrl, Step
 from ctrkit.features.bags import Bags
 from ctrkit.features.cache import RowCache, Window
 from ctrkit.features.rows import Rows
+from ctrkit.models.base import Network
 from ctrkit.settings import Plan
 from ctrkit.threads import map_ahead, map_in_rounds
 from ctrkit.training.averaging import Average
@@ -45,6 +48,8 @@ class Learner(ABC):
         self._dense, self._dense_gradients = _flatten(predictor.network, predictor.device)
         self._dense_moments = self._dense.new_zeros(2, len(self._dense))
         self._steps = self._dense.new_zeros(1, dtype=torch.int32)
+        # A user's network may draw from the global generator, as `nn.Dropout` does.
+        self._drawing = nullcontext if _is_built_in(predictor.network) else as_global_generator
 
     def feed(
         self, cache: RowCache, tasks: Iterator[Task], encode: Encode, threads: int
@@ -122,10 +127,15 @@ class Learner(ABC):
     def _backward(self, batch: Embedded, targets: Tensor) -> Tensor:
         labels, weights = (half.T.squeeze(1) for half in targets.chunk(2))
         is_bf16 = self._plan.precision == "bf16"
-        with torch.autocast(labels.device.type, torch.bfloat16, enabled=is_bf16):
+        with self._drawing(), torch.autocast(labels.device.type, torch.bfloat16, enabled=is_bf16):
             loss = self.predictor.network.loss(batch, self._offset, labels, weights)
         loss.backward()
         return loss.detach()
+
+
+def _is_built_in(network: Network) -> bool:
+    parts = (part for part in network.modules() if isinstance(part, Network))
+    return all(part.__module__.startswith("ctrkit.") for part in parts)
 
 
 def _flatten(network: nn.Module, device: torch.device) -> tuple[Tensor, Tensor]:

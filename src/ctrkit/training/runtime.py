@@ -2,60 +2,52 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 
-import numba
 import torch
 
-from ctrkit.errors import SettingsError
+from ctrkit.embedding.openmp import computing_on
+from ctrkit.errors import needing_memory
 from ctrkit.features.encoder import Encoder
 from ctrkit.memory import release_unused
 from ctrkit.settings import Plan, Settings
 from ctrkit.training.devices import choose_device
 from ctrkit.training.predictor import table_bytes
 
-# glibc hands freed blocks back to the system, to be faulted in again at the next step, unless it
-# has seen a larger one freed (mallopt(3), M_MMAP_THRESHOLD). This is the largest it heeds.
-torch.empty(31 << 20, dtype=torch.uint8)
+_FOR_SCORING = "Lower OMP_NUM_THREADS, or give fewer rows at a time"
+_FOR_PREPARING = (
+    "Memory grows with the number of distinct values: leave out columns of unique ids with "
+    "--ignore, raise --min-count, or lower --threads. From Python, give a path and not a frame"
+)
 
 
 @contextmanager
 def using_threads(threads: int | None) -> Iterator[int]:
-    """Yield the number in use. Unset, it is torch's, which heeds OMP_NUM_THREADS."""
-    # In this order: starting Numba's OpenMP layer overwrites torch's count.
-    torch_before, numba_before = torch.get_num_threads(), numba.get_num_threads()
-    threads = threads or torch_before
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    torch.set_num_threads(threads)
-    try:
+    """Around scoring. Yields the number of threads in use."""
+    with needing_memory("scoring", _FOR_SCORING), computing_on(threads) as threads:
+        _keep_freed_blocks()
         yield threads
-    finally:
-        numba.set_num_threads(numba_before)
-        torch.set_num_threads(torch_before)
 
 
 @contextmanager
 def using_hardware(settings: Settings) -> Iterator[tuple[torch.device, int]]:
+    """Around a whole training or update. Yields the device and the number of threads."""
     device = choose_device(settings.device)
     with (
-        using_threads(settings.threads) as threads,
+        needing_memory("preparing the data or the model", _FOR_PREPARING),
+        computing_on(settings.threads) as threads,
         torch.cuda.device(device) if device.type == "cuda" else nullcontext(),
     ):
+        _keep_freed_blocks()
         yield device, threads
 
 
 @contextmanager
 def training(encoder: Encoder, plan: Plan, device: torch.device) -> Iterator[None]:
     release_unused()  # the table is about to need it
-    try:
-        with seeded(plan.seed, device):
-            yield
-    except torch.OutOfMemoryError:
-        raise SettingsError(
-            f"{device} is out of memory. The table has {encoder.table_rows:,} rows and "
-            f"takes {table_bytes(encoder, plan) / 1e9:.3g} GB in training. Raise --min-count; "
-            "set --hash-buckets; lower --embedding-dim, --members or --batch-size; "
-            "or use --device cpu"
-        ) from None
+    advice = partial(_training_advice, encoder, plan, device)
+    with needing_memory(f"training on {device}", advice), seeded(plan.seed, device):
+        yield
 
 
 @contextmanager
@@ -66,3 +58,22 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         if gpus:
             torch.cuda.manual_seed(seed)
         yield
+
+
+def _training_advice(encoder: Encoder, plan: Plan, device: torch.device) -> str:
+    try:
+        with seeded(plan.seed, device):
+            size = f" and takes {table_bytes(encoder, plan) / 1e9:.3g} GB in training"
+    except (MemoryError, RuntimeError):  # finding that out builds the network, which may not fit
+        size = ", and the network alone does not fit"
+    return (
+        f"The embedding table has {encoder.table_rows:,} rows{size}. Raise --min-count; set or "
+        "lower --hash-buckets; lower --embedding-dim, --hidden, --members or --batch-size"
+    ) + ("; or use --device cpu" if device.type == "cuda" else "")
+
+
+@cache
+def _keep_freed_blocks() -> None:
+    # glibc hands freed blocks back to the system, to be faulted in again at the next step, unless
+    # it has seen a larger one freed (mallopt(3), M_MMAP_THRESHOLD). This is the largest it heeds.
+    torch.empty(31 << 20, dtype=torch.uint8)

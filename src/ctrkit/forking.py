@@ -1,0 +1,30 @@
+"""What a forked child needs, since it inherits its parent's locks but none of its threads."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+from weakref import ref
+
+Lock = TypeVar("Lock", bound=Any)
+
+
+def in_children(action: Callable[[], object]) -> None:
+    """Call `action` in each process that is forked from now on."""
+    if hasattr(os, "register_at_fork"):  # Windows cannot fork
+        os.register_at_fork(after_in_child=action)
+
+
+def never_freed_in_children(value: object) -> None:
+    """For a library's object whose destructor joins threads: a child would hang as it exits."""
+    alive = ref(value)  # the parent may still free it
+    in_children(lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(alive())))
+
+
+def fork_safe(lock: Lock) -> Lock:
+    """Make a fork wait for `lock`, which no thread of the child would ever release."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock
