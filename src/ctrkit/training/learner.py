@@ -17,6 +17,7 @@ from ctrkit.features.bags import Bags
 from ctrkit.features.cache import RowCache, Window
 from ctrkit.features.rows import Rows
 from ctrkit.models.base import Network
+from ctrkit.models.tracing import running
 from ctrkit.settings import Plan
 from ctrkit.threads import map_ahead, map_in_rounds
 from ctrkit.training.averaging import Average
@@ -127,15 +128,18 @@ class Learner(ABC):
     def _backward(self, batch: Embedded, targets: Tensor) -> Tensor:
         labels, weights = (half.T.squeeze(1) for half in targets.chunk(2))
         is_bf16 = self._plan.precision == "bf16"
-        with self._drawing(), torch.autocast(labels.device.type, torch.bfloat16, enabled=is_bf16):
-            loss = self.predictor.network.loss(batch, self._offset, labels, weights)
-        loss.backward()
+        autocast = torch.autocast(labels.device.type, torch.bfloat16, enabled=is_bf16)
+        with running():
+            with self._drawing(), autocast:
+                loss = self.predictor.network.loss(batch, self._offset, labels, weights)
+            loss.backward()
         return loss.detach()
 
 
 def _is_built_in(network: Network) -> bool:
     parts = (part for part in network.modules() if isinstance(part, Network))
-    return all(part.__module__.startswith("ctrkit.") for part in parts)
+    kinds = {kind for part in parts for kind in type(part).__mro__} - set(Network.__mro__)
+    return all(kind.__module__.startswith("ctrkit.") for kind in kinds)
 
 
 def _flatten(network: nn.Module, device: torch.device) -> tuple[Tensor, Tensor]:
