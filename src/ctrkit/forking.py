@@ -3,10 +3,24 @@
 import ctypes
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar, cast
 from weakref import ref
 
 Lock = TypeVar("Lock", bound=Any)
+Value = TypeVar("Value")
+
+
+class cached_property(Generic[Value]):
+    """As in functools, which on Python 3.11 takes a lock that a child may inherit held."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type | None = None) -> Value:
+        if instance is None:
+            return cast(Value, self)
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 def in_children(action: Callable[[], object]) -> None:
