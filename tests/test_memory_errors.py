@@ -84,7 +84,7 @@ def test_each_stage_names_what_to_lower(model, monkeypatch, place, action, expec
 
 def test_a_network_too_large_to_build(cli, log_file):
     flags = "--label", "click", "--preset", "plain", "--hidden", TOO_MUCH >> 12
-    with pytest.raises(SystemExit, match=r"^error: out of memory.*network alone.*--hidden"):
+    with pytest.raises(SystemExit, match=r"^error: out of memory while training.*--hidden"):
         cli("train", log_file, *flags, "--out", log_file.with_suffix(".ctr"))
 
 

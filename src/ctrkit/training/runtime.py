@@ -17,7 +17,8 @@ from ctrkit.training.predictor import table_bytes
 _FOR_SCORING = "Lower OMP_NUM_THREADS, or give fewer rows at a time"
 _FOR_PREPARING = (
     "Memory grows with the number of distinct values: leave out columns of unique ids with "
-    "--ignore, raise --min-count, or lower --threads. From Python, give a path and not a frame"
+    "--ignore, raise --min-count, or lower --hash-buckets or --threads. "
+    "From Python, give a path and not a frame"
 )
 
 
@@ -65,7 +66,7 @@ def _training_advice(encoder: Encoder, plan: Plan, device: torch.device) -> str:
         with seeded(plan.seed, device):
             size = f" and takes {table_bytes(encoder, plan) / 1e9:.3g} GB in training"
     except (MemoryError, RuntimeError):  # finding that out builds the network, which may not fit
-        size = ", and the network alone does not fit"
+        size = ""
     return (
         f"The embedding table has {encoder.table_rows:,} rows{size}. Raise --min-count; set or "
         "lower --hash-buckets; lower --embedding-dim, --hidden, --members or --batch-size"
