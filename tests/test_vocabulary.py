@@ -54,3 +54,27 @@ def test_spellings():
 @pytest.mark.parametrize("count", range(5))
 def test_an_index_of_very_few_keys_keeps_them(count):
     assert KeyIndex(np.arange(count) + 7).keys.tolist() == list(range(7, 7 + count))
+
+
+@quick
+@given(st.lists(st.tuples(words, st.booleans(), st.booleans()), unique_by=lambda row: row[0]))
+def test_hidden_values_keep_their_codes_and_get_their_text_back(rows):
+    values = pa.array([value for value, _, _ in rows], pa.string())
+    is_shown, is_relearned = (np.array([row[at] for row in rows], bool) for at in (1, 2))
+    whole, codes = Vocabulary(values), FIRST_CODE + np.arange(len(rows))
+    hiding = Vocabulary.from_state(whole.showing(is_shown).state())
+    assert hiding.encode(values, grow=False).tolist() == codes.tolist()
+    assert hiding.encode(pa.array(["other"]), grow=False).tolist() == [UNKNOWN_CODE]
+    assert hiding.digests(codes).tolist() == whole.digests(codes).tolist()
+    kept = hiding.keeping(is_relearned).encode(values, grow=False)
+    assert kept.tolist() == ((FIRST_CODE - 1 + is_relearned.cumsum()) * is_relearned).tolist()
+    hiding.encode(pa.array([None, *values.filter(is_relearned).to_pylist(), "new"]), grow=True)
+    expected = [value if shown or relearned else "" for value, shown, relearned in rows]
+    assert Vocabulary.from_state(hiding.state()).values().to_pylist() == [*expected, "new"]
+
+
+def test_hidden_values_whose_32_bit_hashes_collide_stay_distinct():
+    values = pa.array([f"user-{number}" for number in range(300_000)])
+    hiding = Vocabulary(values).showing(np.zeros(len(values), bool))
+    codes = hiding.encode(values, grow=False)
+    assert len(np.unique(hiding.hashes(codes))) < len(np.unique(codes)) == len(values)

@@ -2,7 +2,8 @@
 
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,15 +15,17 @@ from safetensors.numpy import load, save, save_file
 from ctrkit.errors import ModelFileError
 from ctrkit.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MARK = "ctrkit"
 _ARRAY = "$array"
+_SEAL = ', "checksum": '
 _LEAST_MAPPED_BYTES = 1 << 12
 
 
 def write(state: dict[str, Any], path: Path) -> None:
     """Save a tree of plain values and NumPy arrays, atomically."""
-    document, arrays = _apart({"format": FORMAT_VERSION, "state": state}, zlib.crc32)
+    document, arrays = _apart({"format": FORMAT_VERSION, "state": state}, _describe)
+    document = _sealed(document.removesuffix("}"))
     with replacing(path) as scratch:
         try:
             # safetensors makes a scratch file of its own, which could not be told from another's.
@@ -39,32 +42,42 @@ def read(path: Path, *, mapped: bool = False) -> dict[str, Any]:
         raise ModelFileError(f"there is no model file at {path}")
     if not is_model_file(path):
         raise ModelFileError(f"{path} is not a ctrkit model file")
-    damaged = ModelFileError(f"{path} is truncated or damaged; copy or train it again")
+    with refusing_damage(path), safe_open(path, "numpy") as file:
+        document = file.metadata()[_MARK]
+        version = _checked_version(document)
+        if version > FORMAT_VERSION:
+            raise ModelFileError(
+                f"{path} has model format {version}, and this ctrkit reads up to "
+                f"{FORMAT_VERSION}; upgrade ctrkit"
+            )
+        if not _header(path).rstrip(b" ").endswith(b"}"):
+            raise ValueError("its header's padding has changed")
+        get = _mapper(path, file) if mapped else file.get_tensor
+
+        def checked(node: dict[str, Any]) -> np.ndarray:
+            found = _describe(array := get(node[_ARRAY]))
+            if any(node[key] != found[key] for key in (found if version > 1 else ["crc32"])):
+                raise ValueError("a tensor fails its checksum")
+            return array
+
+        return dict(_together(document, checked)["state"])
+
+
+@contextmanager
+def refusing_damage(path: Path, verdict: str = "is truncated or damaged") -> Iterator[None]:
+    """Around code that interprets a file's content, which can fail in any way if that is wrong."""
     try:
-        with safe_open(path, "numpy") as file:
-            get = _mapper(path, file) if mapped else file.get_tensor
-
-            def checked(node: dict[str, Any]) -> np.ndarray:
-                if zlib.crc32((array := get(node[_ARRAY])).data) != node["crc32"]:
-                    raise damaged
-                return array
-
-            document = file.metadata()[_MARK]
-            version = json.loads(document)["format"]
-            if version > FORMAT_VERSION:
-                raise ModelFileError(
-                    f"{path} has model format {version}, and this ctrkit reads up to "
-                    f"{FORMAT_VERSION}; upgrade ctrkit"
-                )
-            state: dict[str, Any] = _together(document, checked)["state"]
-            return state
-    except (SafetensorError, json.JSONDecodeError, KeyError, TypeError):
-        raise damaged from None
+        yield
+    except (ModelFileError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        raise ModelFileError(f"{path} {verdict} ({cause:.300}); copy or train it again") from error
 
 
 def to_bytes(tree: Any) -> bytes:
     """For another process of the same job."""
-    document, arrays = _apart(tree, lambda array: None)
+    document, arrays = _apart(tree, lambda array: {})
     return save(arrays | {_MARK: np.frombuffer(document.encode(), np.uint8)})
 
 
@@ -73,13 +86,33 @@ def from_bytes(data: bytes) -> Any:
     return _together(arrays[_MARK].tobytes(), lambda node: arrays[node[_ARRAY]])
 
 
-def _apart(tree: Any, checksum: Callable[[Any], int | None]) -> tuple[str, dict[str, np.ndarray]]:
+def _describe(array: np.ndarray) -> dict[str, Any]:
+    return {"crc32": zlib.crc32(array.data), "dtype": array.dtype.name, "shape": list(array.shape)}
+
+
+def _sealed(unclosed: str) -> str:
+    """Close a JSON object with a last member, which is the checksum of the text before it."""
+    return f"{unclosed}{_SEAL}{zlib.crc32(unclosed.encode())}}}"
+
+
+def _checked_version(document: str) -> int:
+    """Format 1 has no seal. No one byte both removes a later file's seal and changes its format."""
+    members = json.loads(document)
+    version, is_sealed = members["format"], members.keys() - {"format", "state"}
+    if (is_sealed or version != 1) and document != _sealed(document.rpartition(_SEAL)[0]):
+        raise ValueError("its header fails its checksum")
+    return int(version)
+
+
+def _apart(
+    tree: Any, describe: Callable[[np.ndarray], dict[str, Any]]
+) -> tuple[str, dict[str, np.ndarray]]:
     arrays: dict[str, np.ndarray] = {}
 
     def set_aside(array: np.ndarray) -> dict[str, Any]:
         name = str(len(arrays))
         arrays[name] = np.asarray(array, order="C")
-        return {_ARRAY: name, "crc32": checksum(arrays[name].data)}
+        return {_ARRAY: name, **describe(arrays[name])}
 
     return json.dumps(tree, default=set_aside), arrays
 
@@ -90,11 +123,16 @@ def _together(document: str | bytes, get: Callable[[dict[str, Any]], np.ndarray]
     )
 
 
+def _header(path: Path) -> bytes:
+    """Only once `safe_open` has checked its length."""
+    with path.open("rb") as file:
+        return file.read(int.from_bytes(file.read(8), "little"))
+
+
 def _mapper(path: Path, file: Any) -> Callable[[str], np.ndarray]:
-    """The tensors lie after the header, which `safe_open` has checked."""
-    data = np.memmap(path, np.uint8, "c")
-    end = 8 + int(data[:8].view("<u8")[0])
-    header = json.loads(data[8:end].tobytes())
+    """The tensors lie after the header."""
+    data, text = np.memmap(path, np.uint8, "c"), _header(path)
+    header, end = json.loads(text), 8 + len(text)
 
     def get(name: str) -> np.ndarray:
         (start, stop), shape = header[name]["data_offsets"], header[name]["shape"]

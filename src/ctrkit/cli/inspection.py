@@ -12,6 +12,7 @@ from ctrkit.features.schema import Schema
 from ctrkit.reporter import Reporter, describe_columns
 from ctrkit.settings import Settings
 from ctrkit.training.dataset import prepare
+from ctrkit.training.integrity import ModelFile, read_checked
 
 
 def inspect_data(
@@ -33,10 +34,13 @@ def inspect_data(
 
 
 def inspect_model(path: Path) -> tuple[dict[str, Any], str]:
-    state = artifact.read(path)
-    result, columns = _columns(Schema.from_dict(state["encoder"]["schema"]))
-    settings, summary = Settings.from_dict(state["settings"]).flat(), state["summary"]
-    table_rows = len(state["members"][0]["table"])
+    with artifact.refusing_damage(path):
+        return _describe(read_checked(path))
+
+
+def _describe(file: ModelFile) -> tuple[dict[str, Any], str]:
+    (result, columns), state = _columns(file.encoder.schema), file.state
+    settings, summary, table_rows = file.plan.flat(), state["summary"], file.encoder.table_rows
     lines = [
         f"{settings['model']}, trained on {summary['training_rows']:,} rows by ctrkit "
         f"{state['ctrkit']}, with {table_rows:,} table rows",

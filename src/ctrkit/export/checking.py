@@ -76,8 +76,8 @@ def _cells(column: Column, field: Any, coder: object, rng: np.random.Generator) 
 
 
 def _is_plain(value: str, column: Column) -> bool:
-    """Whether it can be written in a list that is text."""
-    return "list" not in column.kind or not {column.separator, "["} & set(value)
+    """Whether its text is known, and can be written in a list that is text."""
+    return bool(value) and ("list" not in column.kind or not {column.separator, "["} & set(value))
 
 
 def _as_text(cell: Any) -> str:

@@ -1,6 +1,6 @@
 """The graph's second part: the codes of values, and of their combinations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -16,8 +16,6 @@ from ctrkit.features.schema import Column
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Hashing, Vocabulary
 from ctrkit.scoring import layout as names
 from ctrkit.scoring.layout import Layout
-
-_BLOCK = 1 << 20
 
 
 class Codes:
@@ -72,7 +70,7 @@ class Codes:
             own = combination.index.keys
             if self._is_exact_number(combination.parts[0]):
                 numbers = own.astype(np.int32).view(np.float32)  # -1, for missing, is a NaN
-                own = keys_of([numbers], np.float32, number_keys)
+                own = keys_of(numbers)
             keys.append(own + salt(place))
             codes.append(FIRST_CODE + np.arange(len(own), dtype=np.int32))
         salts = np.array([salt(place) for place in range(len(combinations))])
@@ -143,19 +141,11 @@ def _cell_codes(graph: Graph, coders: Coders, used: list[str]) -> Value:
     for name, own_salt in salts.items():
         coder = coders[name]
         assert isinstance(coder, Vocabulary)
-        keys.append(keys_of(_spellings(coder), object, text_keys) + own_salt)
         codes.append(np.arange(MISSING_CODE, len(coder), dtype=np.int32))
+        keys.append(coder.digests(codes[-1]) + own_salt)
     of_cells = graph.Gather(np.array([salts[name] for name in used]), names.OWNERS)
     wanted = graph.Add(text_keys(graph, names.CELLS), of_cells)
     return look_up(graph, wanted, np.concatenate(keys), np.concatenate(codes))
-
-
-def _spellings(vocabulary: Vocabulary) -> Iterator[np.ndarray]:
-    """Of each code from the missing one on."""
-    yield np.array([""], object)
-    values = vocabulary.values()
-    for start in range(0, len(values), _BLOCK):
-        yield values[start : start + _BLOCK].to_numpy(zero_copy_only=False)
 
 
 def _calendar_codes(graph: Graph, length: int, count: int, first: int) -> Value:

@@ -1,7 +1,5 @@
 """Hash tables as plain tensors. Unlike a LabelEncoder's, they load at once and can be mapped."""
 
-from collections.abc import Callable, Iterable
-
 import numpy as np
 import onnxruntime
 from onnx import numpy_helper
@@ -16,7 +14,7 @@ def salt(table: int) -> np.int64:
 
 
 def text_keys(graph: Graph, text: Value) -> Value:
-    """64 bits for each string, since 32 would collide within a large vocabulary."""
+    """What `Vocabulary.digests` gives: 64 bits, since 32 would collide in a large vocabulary."""
     low, high = (hashed(graph, text, seed) for seed in (0, 1))
     return graph.Add(graph.Mul(high, 1 << 32), low)
 
@@ -31,16 +29,18 @@ def hashed(graph: Graph, values: Value, seed: int) -> Value:
     return graph.cast(graph.MurmurHash3(values, seed=seed, positive=1), np.int64)
 
 
-def keys_of(blocks: Iterable[np.ndarray], kind: type, keys: Callable[..., Value]) -> np.ndarray:
-    """Run `text_keys` or `number_keys` now, in the runtime that will run them later."""
+def keys_of(numbers: np.ndarray) -> np.ndarray:
+    """Run `number_keys` now, in the runtime that will run it later."""
+    if not len(numbers):
+        return np.empty(0, np.int64)
     graph = Graph()
-    model = graph.model([declared(keys(graph, graph.input("x", kind, [None])), np.int64, [None])])
+    keys = number_keys(graph, graph.input("x", np.float32, [None]))
+    model = graph.model([declared(keys, np.int64, [None])])
     model.graph.initializer.extend(
         numpy_helper.from_array(a, n) for n, a in graph.constants.items()
     )
     session = onnxruntime.InferenceSession(model.SerializeToString())
-    found = [session.run(None, {"x": block})[0] for block in blocks if len(block)]
-    return np.concatenate([np.empty(0, np.int64), *found])
+    return np.asarray(session.run(None, {"x": numbers})[0])
 
 
 def look_up(graph: Graph, wanted: Value, keys: np.ndarray, values: np.ndarray) -> Value:

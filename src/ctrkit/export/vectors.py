@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ctrkit.embedding.table import Table
 from ctrkit.errors import SettingsError
@@ -22,7 +23,10 @@ def learned_vectors(fitted: Fitted) -> Iterator[pa.RecordBatch]:
         coder = coders.get(field.key)
         if not (isinstance(field, Category) and isinstance(coder, Vocabulary)):
             continue
-        kept = np.flatnonzero(field.row_of_code[FIRST_CODE:])
+        # A lower min_count can admit a waiting value before any log has spelled it again.
+        values = coder.values()
+        has_text = pc.binary_length(values).to_numpy() > 0
+        kept = np.flatnonzero(field.row_of_code[FIRST_CODE:] * has_text)
         for member, predictor in enumerate(fitted.members):
             table = predictor.table
             assert isinstance(table, Table)
@@ -31,7 +35,7 @@ def learned_vectors(fitted: Fitted) -> Iterator[pa.RecordBatch]:
                 found = table.weights[first_row + field.row_of_code[FIRST_CODE + places]]
                 cells = {
                     "column": pa.repeat(field.key[0], len(places)),
-                    "value": coder.values().take(places),
+                    "value": values.take(places),
                     "member": pa.repeat(member, len(places)),
                 }
                 if size := table.width - table.needs.linear:

@@ -94,9 +94,10 @@ class Combination:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Combination":
-        return cls(
-            [Part(tuple(key), edges) for key, edges in state["parts"]], KeyIndex(state["keys"])
-        )
+        index = KeyIndex(state["keys"])
+        if len(index.keys) != len(state["keys"]):
+            raise ValueError("a feature cross holds a key twice")
+        return cls([Part(tuple(key), edges) for key, edges in state["parts"]], index)
 
 
 @kernel

@@ -1,6 +1,6 @@
 """Everything between raw cells and the table: the schema, the vocabularies and the fields."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from ctrkit.features.fields.statistics import Statistic
 from ctrkit.features.parser import Coders, Parser
 from ctrkit.features.rows import Key, Rows
 from ctrkit.features.schema import Schema
-from ctrkit.features.vocabulary import Hashing, Vocabulary
+from ctrkit.features.vocabulary import FIRST_CODE, Hashing, Vocabulary
 from ctrkit.memory import recycled
 from ctrkit.threads import thread_map
 
@@ -109,13 +109,24 @@ class Encoder:
         thread_map(encode_field, range(len(self.fields)), threads)
         return bags
 
+    def without_rare_text(self) -> "Encoder":
+        """With the same codes, but only a digest of each value that has no embedding."""
+        coders = dict(self.coders)
+        for field in self.fields:
+            if isinstance(field, Category) and is_column(field):
+                # Columns that share a vocabulary also share its embeddings.
+                name = self.schema.column(field.key[0]).vocabulary
+                if isinstance(coder := coders[name], Vocabulary):
+                    coders[name] = coder.showing(field.row_of_code[FIRST_CODE:] > 0)
+        return replace(self, coders=coders)
+
     def state(self) -> dict[str, Any]:
-        """Plain values and arrays, from which `from_state` makes an equal encoder."""
+        """Plain values and arrays, from which `from_state` makes an encoder that acts the same."""
         fields = [{"type": type(field).__name__, **vars(field)} for field in self.fields]
         for saved in fields:
             if "combination" in saved:
                 saved["combination"] = saved["combination"].state()
-        coders = {name: coder.state() for name, coder in self.coders.items()}
+        coders = {name: coder.state() for name, coder in self.without_rare_text().coders.items()}
         saved = {"schema": asdict(self.schema), "coders": coders, "fields": fields}
         return saved | {"usual": self.usual.state()}
 

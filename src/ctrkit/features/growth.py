@@ -107,10 +107,10 @@ def compact(encoder: Encoder, *, keep_waiting: bool) -> Encoder:
             combination = field.combination.keeping(np.flatnonzero(kept[FIRST_CODE:]))
             fields[place] = replace(shorter, combination=combination)
         elif is_column(field) and isinstance(coder, Vocabulary):
-            coders[field.key[0]] = Vocabulary(coder.values().filter(kept[FIRST_CODE:]))
+            coders[field.key[0]] = coder.keeping(kept[FIRST_CODE:])
             codes = (kept.cumsum(dtype=np.int32) - 1) * kept
             fields[place], usual[field.key] = shorter, recoded(usual[field.key], codes)
-    return replace(encoder, coders=coders, fields=fields, usual=Rows(usual))
+    return replace(encoder, coders=coders, fields=fields, usual=Rows(usual)).without_rare_text()
 
 
 def _categories(encoder: Encoder) -> dict[int, Category]:

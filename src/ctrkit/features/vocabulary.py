@@ -20,13 +20,19 @@ _LOW_BITS = 0xFFFFFFFF
 
 
 class Vocabulary:
-    """Distinct values in order of first sight, with an open-addressing index over their bytes."""
+    """Distinct values in order of first sight, with an open-addressing index over their bytes.
+
+    A hidden value has no text, only a digest by which it is still found. It gets its text back
+    when it is learned again.
+    """
 
     def __init__(self, values: pa.Array | None = None) -> None:
         self._size = 0
         self._bytes = np.empty(0, np.uint8)
-        self._offsets = np.zeros(1, np.int64)
+        self._offsets = np.zeros(1, np.int64)  # a hidden value is empty
         self._slots = np.zeros(2, np.uint64)  # hash in the high half, position + 1 in the low
+        self._digests = np.empty(0, np.int64)  # by position, as far as the last hidden value
+        self._recalled: Vocabulary | None = None  # the hidden values that were learned again
         if values is not None:
             self.encode(values, grow=True)
 
@@ -39,32 +45,61 @@ class Vocabulary:
         return FIRST_CODE + self._size
 
     def values(self) -> pa.Array:
-        return _strings(**self.state())
+        """The text of each code from `FIRST_CODE` on, which for a hidden value is empty."""
+        values = _strings(self._offsets[: self._size + 1], self._bytes)
+        if not self._recalled:
+            return values
+        recalled, sources = self._recalled.values(), np.arange(self._size)
+        sources[self._find(recalled) - FIRST_CODE] = self._size + np.arange(len(recalled))
+        return pa.concat_arrays([values, recalled]).take(sources)
 
     def state(self) -> dict[str, Any]:
-        offsets = self._offsets[: self._size + 1]
-        return {"offsets": offsets, "text": self._bytes[: offsets[-1]]}
+        offsets, text = _buffers(self.values())
+        return {"offsets": offsets, "text": text, "digests": self._digests[_hidden(offsets)]}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Vocabulary":
-        values = _strings(**state)
+        """Raises ValueError for offsets out of order or range, and for a repeated value."""
+        values = _strings(state["offsets"], state["text"])
         values.validate(full=True)
-        return cls(values)
+        vocabulary = cls._of(values, state.get("digests", np.empty(0, np.int64)))
+        codes = vocabulary._find(values)
+        if ((codes != FIRST_CODE + np.arange(len(codes))) & (codes != MISSING_CODE)).any():
+            raise ValueError("a vocabulary holds a value twice")
+        return vocabulary
+
+    def keeping(self, is_kept: np.ndarray) -> "Vocabulary":
+        """A copy with only these of its values."""
+        values = self.values().filter(is_kept)
+        return self._of(
+            values, self._digests[np.flatnonzero(is_kept)[_hidden(_buffers(values)[0])]]
+        )
+
+    def showing(self, is_shown: np.ndarray) -> "Vocabulary":
+        """With the same codes, and every value hidden but these."""
+        if not (self._recalled or np.diff(self._offsets[: self._size + 1])[~is_shown].any()):
+            return self
+        values = self.values().take(pa.array(np.arange(self._size), mask=~is_shown)).fill_null("")
+        hiding, hidden = Vocabulary(), _hidden(_buffers(values)[0])
+        hiding._store(values, self.digests(FIRST_CODE + hidden))
+        hiding._slots = self._slots.copy()
+        return hiding
 
     def encode(self, text: pa.Array, *, grow: bool) -> np.ndarray:
         data, spans = _spans(text)
         if grow:
             self._reserve(self._size + len(text), int(self._offsets[self._size]) + text.nbytes)
-        codes = np.empty(len(text), np.int32)
-        index = self._slots, self._offsets, self._bytes
-        size = _look_up(data, spans, *index, self._size, grow, codes)
-        if grow:
-            self._size = size
+        codes = self._codes(data, spans, grow)
+        if grow and len(self._digests):
+            places = np.maximum(codes - FIRST_CODE, 0)
+            is_hidden = self._offsets[places] == self._offsets[places + 1]
+            self._recalled = self._recalled or Vocabulary()
+            self._recalled.encode(text.filter(is_hidden), grow=True)
         return codes
 
     def absorb(self, state: dict[str, Any]) -> np.ndarray:
         """Learn another vocabulary's values, and return the code here of each of its codes."""
-        found = self.encode(_strings(**state), grow=True)
+        found = self.encode(_strings(state["offsets"], state["text"]), grow=True)
         return np.concatenate([np.arange(FIRST_CODE, dtype=np.int32), found])
 
     def checksum(self) -> int:
@@ -72,17 +107,58 @@ class Vocabulary:
 
     def hashes(self, codes: np.ndarray) -> np.ndarray:
         """For each code, 32 bits that depend on its value alone."""
-        hashes = np.zeros(len(codes), np.uint32)
-        _hash_stored(codes, self._offsets, self._bytes, hashes)
+        return self._hashes(codes, 0)
+
+    def digests(self, codes: np.ndarray) -> np.ndarray:
+        """For each code, MurmurHash3 of its value: with seed 1 in the high half, and 0 in the low.
+
+        The reserved codes count as empty text.
+        """
+        return self._hashes(codes, 1).astype(np.int64) << 32 | self._hashes(codes, 0)
+
+    @classmethod
+    def _of(cls, values: pa.Array, digests: np.ndarray) -> "Vocabulary":
+        vocabulary, numbers = cls(), np.arange(1, len(values) + 1, dtype=np.uint64)
+        vocabulary._store(values, digests)
+        hashes = vocabulary.hashes(FIRST_CODE + np.arange(len(values))).astype(np.uint64)
+        vocabulary._slots = _indexed(hashes << np.uint64(32) | numbers, len(values))
+        return vocabulary
+
+    def _store(self, values: pa.Array, digests: np.ndarray) -> None:
+        """`digests` are those of the empty values."""
+        self._size, (self._offsets, self._bytes) = len(values), map(np.array, _buffers(values))
+        if len(hidden := _hidden(self._offsets)) != len(digests):
+            raise ValueError("a vocabulary needs one digest for each value without text")
+        self._digests = np.zeros(hidden.max(initial=-1) + 1, np.int64)
+        self._digests[hidden] = digests
+
+    def _hashes(self, codes: np.ndarray, seed: int) -> np.ndarray:
+        hashes = np.empty(len(codes), np.uint32)
+        stored = self._offsets, self._bytes, self._digests
+        _hash_stored(codes.astype(np.int32, copy=False), *stored, seed, hashes)
         return hashes
+
+    def _find(self, values: pa.Array) -> np.ndarray:
+        """The codes of values that are spelled exactly as they are stored."""
+        offsets, data = _buffers(values)
+        spans = np.empty((len(values), 3), np.int64)
+        spans[:, 0], spans[:, 1] = offsets[:-1], offsets[1:]
+        _hash_spans(data, spans)
+        return self._codes(data, spans, False)
+
+    def _codes(self, data: np.ndarray, spans: np.ndarray, grow: bool) -> np.ndarray:
+        codes = np.empty(len(spans), np.int32)
+        index = self._slots, self._offsets, self._bytes, self._digests
+        size = _look_up(data, spans, *index, self._size, grow, codes)
+        if grow:
+            self._size = size
+        return codes
 
     def _reserve(self, values: int, size_in_bytes: int) -> None:
         self._offsets = with_room(self._offsets, values + 1)
         self._bytes = with_room(self._bytes, size_in_bytes)
         if 3 * values > 2 * len(self._slots):
-            slots = np.zeros(1 << (3 * values // 2).bit_length(), np.uint64)
-            _reindex(self._slots, slots)
-            self._slots = slots
+            self._slots = _indexed(self._slots, values)
 
 
 class Hashing:
@@ -123,6 +199,24 @@ def _strings(offsets: np.ndarray, text: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
+def _buffers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of `_strings`."""
+    _, offsets, text = values.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(values) + 1)
+    return offsets, _readable(text)[: offsets[-1]]
+
+
+def _hidden(offsets: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(offsets[:-1] == offsets[1:])
+
+
+def _indexed(entries: np.ndarray, values: int) -> np.ndarray:
+    """Slots that hold these entries, and have room for so many values."""
+    slots = np.zeros(1 << (3 * values // 2).bit_length(), np.uint64)
+    _reindex(entries, slots)
+    return slots
+
+
 def _spans(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The array's bytes, and each value's start, end and hash. A missing value is empty."""
     validity, offsets, data = text.buffers()
@@ -154,7 +248,13 @@ def _find_spans(data: Any, bounds: Any, validity: Any, first_bit: int, spans: An
             end = start
         elif data[unsigned(end - 1)] == _ZERO:
             end = _end_of_integer(data, start, end)
-        spans[cell, 0], spans[cell, 1], spans[cell, 2] = start, end, _murmur3(data, start, end)
+        spans[cell, 0], spans[cell, 1], spans[cell, 2] = start, end, _murmur3(data, start, end, 0)
+
+
+@kernel
+def _hash_spans(data: Any, spans: Any) -> None:
+    for span in spans:
+        span[2] = _murmur3(data, span[0], span[1], 0)
 
 
 @inline
@@ -187,8 +287,8 @@ def _mix_word(word: Any) -> Any:
 
 
 @inline
-def _murmur3(data: Any, start: int, end: int) -> int:
-    state, at = 0, start
+def _murmur3(data: Any, start: int, end: int, seed: int) -> int:
+    state, at = seed, start
     while at + 4 <= end:
         word = 0
         for byte in range(4):
@@ -207,7 +307,15 @@ def _murmur3(data: Any, start: int, end: int) -> int:
 
 @kernel
 def _look_up(
-    data: Any, spans: Any, slots: Any, offsets: Any, stored: Any, size: int, grow: bool, codes: Any
+    data: Any,
+    spans: Any,
+    slots: Any,
+    offsets: Any,
+    stored: Any,
+    digests: Any,
+    size: int,
+    grow: bool,
+    codes: Any,
 ) -> int:
     mask = len(slots) - 1
     for cell in range(len(spans)):
@@ -223,6 +331,9 @@ def _look_up(
                 while same and at < length:
                     same = stored[unsigned(first + at)] == data[unsigned(start + at)]
                     at += 1
+                if not same and offsets[unsigned(position + 1)] == first:
+                    high = digests[unsigned(position)] >> 32 & _LOW_BITS
+                    same = high == _murmur3(data, start, start + length, 1)
                 if same:
                     code = FIRST_CODE + position
             slot = slot + 1 & mask
@@ -238,12 +349,17 @@ def _look_up(
 
 
 @kernel
-def _hash_stored(codes: Any, offsets: Any, stored: Any, hashes: Any) -> None:
+def _hash_stored(
+    codes: Any, offsets: Any, stored: Any, digests: Any, seed: int, hashes: Any
+) -> None:
     for at, code in enumerate(codes):
-        if code >= FIRST_CODE:
-            hashes[at] = _murmur3(
-                stored, offsets[code - FIRST_CODE], offsets[code - FIRST_CODE + 1]
-            )
+        position, start, end = code - FIRST_CODE, 0, 0
+        if position >= 0:
+            start, end = offsets[position], offsets[position + 1]
+        if position >= 0 and start == end:
+            hashes[at] = digests[position] >> 32 * seed & _LOW_BITS
+        else:
+            hashes[at] = _murmur3(stored, start, end, seed)
 
 
 @kernel

@@ -19,6 +19,7 @@ from ctrkit.errors import ModelFileError, SettingsError, listing
 from ctrkit.files import check_output, remove_scraps
 from ctrkit.reporter import Reporter
 from ctrkit.training.best import BestWeights
+from ctrkit.training.integrity import check_alike
 from ctrkit.training.learner import Learner
 from ctrkit.training.loop import Run
 
@@ -81,6 +82,11 @@ class Checkpoint:
         passing: dict[str, _Part] = {}
         if not run.is_over:
             passing = {"randomness": _Randomness()} | ({"best": best} if best else {})
+        if self._path and best and passing and self._saved.get("best"):
+            with artifact.refusing_damage(self._path):
+                if arrays := self._saved["best"]["arrays"]:
+                    live = learner.averaged.state()
+                    check_alike(arrays, [live["table"], *live["network"].values()], "the best")
         self._follow(passing)
         yield
         for key in passing:
@@ -118,23 +124,28 @@ class Checkpoint:
             remove_scraps(self._path)
 
     def _follow(self, parts: dict[str, _Part]) -> None:
-        for name, part in parts.items() if self._path else ():
+        if not self._path:
+            return
+        for name, part in parts.items():
             self._parts[name] = part
             if name in self._saved:
-                part.restore(self._saved.pop(name))
+                with artifact.refusing_damage(self._path):
+                    check_alike(saved := self._saved.pop(name), part.state(), name)
+                    part.restore(saved)
 
     def _load(self, path: Path) -> None:
-        state, own = artifact.read(path, mapped=True), self._identity()
+        state, identity = artifact.read(path, mapped=True), self._identity()
         if "identity" not in state:
             raise ModelFileError(f"{path} is not a checkpoint")
-        before, now = state["identity"]["settings"], own["settings"]
-        changed = [name for name in before | now if before.get(name) != now.get(name)]
-        if state["identity"] != own:
-            is_other_data = state["identity"]["data"] != own["data"]
+        with artifact.refusing_damage(path):
+            before, now = state["identity"]["settings"], identity["settings"]
+            changed = [name for name in before | now if before.get(name) != now.get(name)]
+            is_other_data = state["identity"]["data"] != identity["data"]
+            self._saved, self._results = dict(state["parts"]), dict(state["results"])
+        if changed or is_other_data:
             causes = ["the rows, or how they are read, have changed"] * is_other_data
             causes += [f"these settings differ: {listing(changed)}"] * bool(changed)
             raise SettingsError(
                 f"cannot resume from {path}: {', and '.join(causes)}; "
                 "leave out --resume to start again"
             )
-        self._saved, self._results = state["parts"], state["results"]

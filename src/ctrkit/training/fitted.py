@@ -1,14 +1,15 @@
 """All that a model file holds."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
+from torch.overrides import TorchFunctionMode
 
 from ctrkit import artifact
 from ctrkit.analysis.calibration import Calibrator, sigmoid
@@ -18,8 +19,9 @@ from ctrkit.features.growth import compact
 from ctrkit.features.learned import Learned
 from ctrkit.features.rows import Rows
 from ctrkit.features.schema import each_target
-from ctrkit.models.registry import MODELS
-from ctrkit.settings import Plan, Settings
+from ctrkit.models.registry import MODELS, checked_options, declared_options
+from ctrkit.settings import Plan
+from ctrkit.training.integrity import read_checked
 from ctrkit.training.loop import Loop
 from ctrkit.training.predictor import Predictor, mean_logits
 
@@ -77,24 +79,42 @@ class Fitted:
             "learned": self.learned._asdict(),
         }
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Fitted":
-        plan, encoder = Settings.from_dict(state["settings"]), Encoder.from_state(state["encoder"])
-        members = [Predictor.from_state(saved, encoder, plan) for saved in state["members"]]
-        calibrators = [Calibrator(**saved) for saved in state["calibrators"]]
-        rest = state["optimizers"], state["summary"], calibrators, Learned(**state["learned"])
-        return cls(plan, encoder, members, *rest)
-
 
 def read_fitted(path: Path) -> Fitted:
-    state = artifact.read(path)
-    if "identity" in state:
-        raise ModelFileError(f"{path} is a checkpoint; finish its training with --resume")
-    try:
-        if (name := state["settings"]["model"]) not in MODELS:
-            raise ModelFileError(
-                f"{path} holds the model {name!r}; call ctrkit.register for it, then load"
-            )
-        return Fitted.from_state(state)
-    except (KeyError, TypeError, RuntimeError, pa.ArrowInvalid) as error:
-        raise ModelFileError(f"{path} is damaged, or does not fit its model: {error}") from None
+    plan, encoder, state = read_checked(path)
+    if plan.model not in MODELS:
+        raise ModelFileError(
+            f"{path} holds the model {plan.model!r}; call ctrkit.register for it, then load"
+        )
+    with artifact.refusing_damage(path, "is damaged, or does not fit its model"):
+        defaults = {name: option.default for name, option in declared_options(plan.model).items()}
+        checked_options(plan.model, {n: v for n, v in plan.options.items() if v != defaults[n]})
+        members = []
+        for saved, optimizer in zip(state["members"], state["optimizers"], strict=True):
+            with _AllocationLimit(saved["network"].values()):
+                members.append(Predictor.from_state(saved, encoder, plan))
+            # The optimizer pads each tensor to a multiple of four weights.
+            sizes = [p.numel() for p in members[-1].network.parameters() if p.requires_grad]
+            if optimizer["network_moments"].shape[1] != sum(size + -size % 4 for size in sizes):
+                raise ValueError("an optimizer's state does not fit its network")
+        calibrators = [Calibrator(**saved) for saved in state["calibrators"]]
+        rest = state["optimizers"], state["summary"], calibrators, Learned(**state["learned"])
+        return Fitted(plan, encoder, members, *rest)
+
+
+class _AllocationLimit(TorchFunctionMode):
+    """Stops a constructor whose settings ask for far more than the weights that were saved."""
+
+    def __init__(self, saved: Collection[np.ndarray]) -> None:
+        super().__init__()
+        # The room to spare is for buffers that a network does not save.
+        self._tensors = 4 * len(saved) + 4096
+        self._cells = 4 * sum(array.size for array in saved) + (1 << 26)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if args and func in (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn):
+            self._tensors -= 1
+            self._cells -= math.prod(args[0] if isinstance(args[0], Sequence) else args)
+            if min(self._tensors, self._cells) < 0:
+                raise ValueError("its settings describe a far larger network than it holds")
+        return func(*args, **kwargs or {})

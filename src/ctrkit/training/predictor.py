@@ -85,7 +85,8 @@ class Predictor:
 
     def restore(self, state: dict[str, Any]) -> None:
         """In place, since an optimizer may hold the tensors."""
-        saved = [self.share_of(state["table"]), *state["network"].values()]
+        weights = map(state["network"].get, self.network.state_dict())
+        saved = [self.share_of(state["table"]), *weights]
         for tensor, array in zip(self.tensors(), saved, strict=True):
             tensor.copy_(torch.from_numpy(array))
         self.share = state["share"]
@@ -98,6 +99,9 @@ class Predictor:
         if table.weights.shape != (encoder.table_rows, table.width):
             raise RuntimeError(f"its table has the shape {table.weights.shape}")
         weights = {name: torch.tensor(value) for name, value in state["network"].items()}
+        for name, tensor in network.state_dict().items():
+            if weights[name].dtype != tensor.dtype:
+                raise RuntimeError(f"its weights {name!r} have the type {weights[name].dtype}")
         network.load_state_dict(weights)
         return cls(table, network, state["offset"], len(encoder.schema.targets), state["share"])
 
