@@ -1,12 +1,18 @@
 """An export, and a Scorer on it, score as the model does."""
 
+import json
+import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -15,6 +21,8 @@ from conftest import RICH_KINDS, VARIANTS, click_log, rich_log, train
 
 import ctrkit
 from ctrkit import DataError, ModelFileError, Scorer, SettingsError
+from ctrkit.export import checking, pooling
+from ctrkit.export.agreement import check_agreement
 from ctrkit.scoring import files
 
 LOG = rich_log(800, 0)
@@ -52,6 +60,8 @@ def assert_scores_alike(model, path, rows=ROWS):
     for alike in (rows[-20:], rows[:1] * 20):
         np.testing.assert_allclose(scorer.predict(alike), model.predict(alike), atol=1e-5)
     np.testing.assert_allclose([scorer.predict([row])[0] for row in rows], expected, atol=1e-5)
+    ranked = scorer.rank(rows[1], [{}] * 20)
+    np.testing.assert_allclose([r["probability"] for r in ranked], [expected[1]] * 20, atol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -260,6 +270,116 @@ def test_an_export_that_scores_wrongly_is_not_saved(large, tmp_path, monkeypatch
     assert [file.read_text() for file in tmp_path.iterdir()] == ["the old one"]
     with pytest.raises(ModelFileError, match="not a ctrkit model"):
         Scorer(tmp_path / "m.onnx")
+
+
+@pytest.fixture(scope="module")
+def rare(tmp_path_factory):
+    """A model whose scores are all below 1e-5, with its quantised export."""
+    model = train(LOG, **RICH_KINDS | AUTO)
+    model = ctrkit.Model(replace(model._fitted, calibrators=()))
+    for member in model._fitted.members:
+        member.offset -= 25
+    path = tmp_path_factory.mktemp("rare") / "m.onnx"
+    assert model.export(path, quantise=True)["largest_difference"] < 1e-5
+    return model, path
+
+
+@pytest.mark.parametrize(
+    "fault", [np.zeros_like, lambda p: np.full_like(p, p.mean()), lambda p: p * 1.02, np.flip]
+)
+def test_the_check_sees_faults_in_tiny_quantised_scores(rare, fault, monkeypatch):
+    run = checking.run
+    monkeypatch.setattr(checking, "run", lambda *given: fault(run(*given)))
+    with pytest.raises(ModelFileError, match="logits are up to"):
+        check_agreement(rare[0]._fitted, rare[1], quantise=True)
+
+
+def test_the_check_sees_quantising_that_loses_the_model(model, tmp_path, monkeypatch):
+    scales = pooling._scales
+    monkeypatch.setattr(pooling, "_scales", lambda weights: 1000 * scales(weights))
+    with pytest.raises(ModelFileError, match="without --quantise"):
+        model.export(tmp_path / "m.onnx", quantise=True)
+
+
+def test_any_damage_is_refused(rich, tmp_path):
+    whole, path = rich[1].read_bytes(), tmp_path / "bad.onnx"
+    onnx.checker.check_model(rich[1])
+    version = whole.index(b'"format": 2') + 10
+    places = [*range(0, len(whole), len(whole) // 50), *range(len(whole) - 100, len(whole))]
+    changes = [(at, whole[at] ^ 1) for at in places] + [(version, ord("1"))]
+    damaged = [whole[:at] + bytes([byte]) + whole[at + 1 :] for at, byte in changes]
+    for content in [*damaged, *(whole[:-cut] for cut in range(1, 100)), whole + b"\x08\x09", b""]:
+        path.write_bytes(content)
+        with pytest.raises(ModelFileError, match="damaged"):
+            Scorer(path)
+
+
+def test_an_export_without_checksums_opens_and_a_bad_index_in_it_is_named(rich, tmp_path):
+    graph, path = onnx.load(rich[1]), tmp_path / "old.onnx"
+    described = json.loads(graph.metadata_props[0].value)
+    older = {"format": 1, "model": described["model"], "schema": described["schema"]}
+    onnx.helper.set_model_props(graph, {"ctrkit": json.dumps(older)})
+    onnx.save(graph, path)
+    np.testing.assert_array_equal(Scorer(path).predict(ROWS), rich[2].predict(ROWS))
+    for tensor in graph.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.INT32 and tensor.dims:
+            tensor.raw_data = np.full(tensor.dims, 10**8, np.int32).tobytes()
+    onnx.save(graph, path)
+    with pytest.raises(ModelFileError, match=r"old\.onnx is damaged"):
+        Scorer(path).predict(ROWS)
+
+
+def test_a_data_file_is_checked_and_a_pickle_outlives_it(large, tmp_path):
+    (model, log), path = large, tmp_path / "m.onnx"
+    data, rows = (
+        Path(model.export(path, external_data=True)["files"][1]),
+        log[:9].to_dict("records"),
+    )
+    scorer, content = Scorer(path), bytearray(data.read_bytes())
+    data.unlink()
+    with pytest.raises(ModelFileError, match="data file is missing"):
+        Scorer(path)
+    content[len(content) // 2] ^= 1
+    data.write_bytes(content)
+    with pytest.raises(ModelFileError, match=r"data is damaged"):
+        Scorer(path)
+    path.unlink()
+    copied = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(scorer))))
+    np.testing.assert_array_equal(copied.predict(rows), scorer.predict(rows))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.parametrize("scores", [True, False])
+def test_a_forked_child_may_use_or_drop_a_scorer_with_threads(rich, scores):
+    held = [Scorer(rich[1], threads=3)]
+    expected = held[0].predict(ROWS * 10)
+
+    def work():
+        if scores:
+            np.testing.assert_allclose(held[0].predict(ROWS * 10), expected, atol=1e-6)
+        held.clear()
+
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_candidates_may_override_any_column_of_the_context(rich):
+    candidates = [{}, *({name: cell} for name, cell in USUAL[2].items()), USUAL[3], {}]
+    ranked = pd.DataFrame(rich[2].rank(USUAL[1], candidates)).sort_values("index")
+    expected = rich[0].predict([USUAL[1] | candidate for candidate in candidates])
+    np.testing.assert_allclose(ranked["probability"], expected, atol=1e-5)
+    with pytest.raises(DataError, match=r"row 2 \(from 0\), column 'price'"):
+        rich[2].rank(USUAL[1], [{}, {"price": 1}, {"price": "x"}])
+
+
+def test_many_numbers_as_text(rich):
+    rows = [USUAL[0] | {"price": cell} for cell in ["1,5", "$2.50", None, "NA", "1e300"] * 20]
+    np.testing.assert_allclose(rich[2].predict(rows), rich[0].predict(rows), atol=1e-5)
+    with pytest.raises(DataError, match=r"row 100 \(from 0\), column 'price'"):
+        rich[2].predict([*rows, USUAL[0] | {"price": "x"}])
 
 
 def test_learned_vectors_explain_fms_scores(tmp_path):

@@ -1,11 +1,13 @@
 """`ctrkit serve`, as a real process on loopback."""
 
+import asyncio
 import os
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -17,6 +19,13 @@ import numpy as np
 import pytest
 from conftest import click_log, train
 from prometheus_client.parser import text_string_to_metric_families
+
+from ctrkit.features.schema import Column, Schema
+from ctrkit.scoring import files
+from ctrkit.scoring.work import Costs, current_budget
+from ctrkit.serving.compatibility import breaking_changes
+from ctrkit.serving.lanes import Lanes
+from ctrkit.serving.refusal import Refusal
 
 LOG = click_log(600).assign(
     at="2024-05-31 18:30:00", topics="a:0.5", look=np.arange(1200).reshape(-1, 2).tolist()
@@ -46,6 +55,11 @@ def until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def metrics_of(client):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
 
 
 @contextmanager
@@ -182,16 +196,59 @@ def half_sent(client, body=b'{"rows": []}'):
         yield connection
 
 
-def test_a_full_queue_answers_503_and_recovers(server):
-    def status():
-        return server.post("/predict", json={"rows": ROWS}).status_code
-
+def test_stalled_bodies_crowd_out_only_each_other(server):
+    body = b'{"rows": []}'.ljust(99_000)
     with ExitStack() as stack:
-        for _ in range(8):
-            stack.enter_context(half_sent(server))
-        until(lambda: status() == 503, 10)
-        assert server.get("/health").is_success
-    until(lambda: status() == 200, 10)
+        stalled = [stack.enter_context(half_sent(server, body)) for _ in range(20)]
+        assert stalled[0].recv(1000).startswith(b"HTTP/1.1 408")
+        assert server.post("/predict", json={"rows": ROWS}).status_code == 200
+        stalled[-1].sendall(b" ")
+        assert stalled[-1].recv(1000).startswith(b"HTTP/1.1 200")
+
+
+def test_long_requests_hold_up_no_short_one_and_a_full_queue_answers_503():
+    lanes, release = Lanes(max_work=5, max_queue=4), threading.Event()
+
+    def answer(rows):
+        current_budget().expect(rows, 0)
+        assert rows < 1000 or release.wait(30)
+        return threading.current_thread() is threading.main_thread()
+
+    def ask(rows):
+        return asyncio.ensure_future(lanes.run(b"%d" % rows, Costs(0.001, 0), answer))
+
+    async def scenario():
+        long = [ask(1000) for _ in range(3)]
+        assert (await ask(1), await ask(50)) == (True, False)
+        with pytest.raises(Refusal, match="limit of work is 5 s"):
+            await ask(6000)
+        long.append(ask(1000))
+        with pytest.raises(Refusal, match="4 requests are waiting"):
+            await ask(1)
+        release.set()
+        assert await asyncio.gather(*long) == [False] * 4
+        assert await ask(1)
+
+    asyncio.run(scenario())
+
+
+def test_a_request_is_limited_by_its_work(exports, tmp_path):
+    shutil.copy(next(iter(exports.values()))[0], path := tmp_path / "m.onnx")
+    context, slow = ROWS[0] | {"tags": "a|" * 20_000}, ["\u00a0"] * 90_000
+    with serving(path, "--max-work=0.3") as client:
+        # A list that all candidates share is pooled once.
+        asked = {"context": context, "candidates": [{}] * 2000, "top_k": 1}
+        assert client.post("/rank", json=asked).status_code == 200
+        cells = ROWS[0] | {"tags": slow, "look": None}
+        inputs = [{"name": name, "shape": [1], "data": [cell]} for name, cell in cells.items()]
+        for route, body in [
+            ("/rank", asked | {"candidates": [{"tags": "b"}, *asked["candidates"]]}),
+            ("/predict", {"rows": [ROWS[0] | {"tags": slow}] * 3}),
+            ("/v2/models/m/infer", {"inputs": inputs}),
+        ]:
+            response = client.post(route, json=body)
+            assert response.status_code == 413
+            assert "limit of work is 0.3 s" in response.json()["error"]
 
 
 def test_the_documented_examples_work(server):
@@ -254,16 +311,20 @@ def test_workers_swap_models_under_load_and_share_their_metrics(exports, tmp_pat
             versions.append(body["model_version"])
             time.sleep(0.005)
 
-    def metrics():
-        families = text_string_to_metric_families(client.get("/metrics").text)
-        return {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
+    (scratch := tmp_path / "scratch").mkdir()
 
-    with serving(path, "--workers=2") as client, ThreadPoolExecutor(2) as pool:
+    def metrics():
+        return metrics_of(client)
+
+    with serving(path, "--workers=2", TMPDIR=str(scratch)) as client, ThreadPoolExecutor(2) as pool:
         loads = [pool.submit(load) for _ in range(2)]
         try:
             path.write_bytes(new.read_bytes()[:-9000])
             until(lambda: "Keeping the old model" in (tmp_path / "log").read_text())
             assert set(versions) == {first}
+            (folder,) = scratch.glob("ctrkit-*")
+            folder.rename(tmp_path / "cleaned")
+            until(lambda: list(folder.glob("*/model.onnx")))  # for a worker that starts later
             shutil.copy(new, path)
             until(lambda: versions[-50:] == [second] * 50)
         finally:
@@ -273,6 +334,45 @@ def test_workers_swap_models_under_load_and_share_their_metrics(exports, tmp_pat
         until(lambda: metrics()["ctrkit_requests_total", "/predict", "200"] == len(versions), 10)
         until(lambda: metrics()["ctrkit_values_total", "site"] == 6 * len(versions), 10)
         assert metrics()["ctrkit_unseen_share", "site"] == pytest.approx(1 / 6, abs=0.01)
+
+
+def test_a_reload_is_retried_and_one_that_would_break_callers_is_refused(
+    model, exports, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(files, "_LEAST_EXTERNAL_BYTES", 256)
+    (made := tmp_path / "made").mkdir()
+    narrow, data = map(Path, model.export(made / "m.onnx", external_data=True)["files"])
+    wide = next(iter(exports.values()))[0]
+    shutil.copy(wide, path := tmp_path / "m.onnx")
+    with serving(path) as client:
+        shutil.copy(narrow, path)
+        until(lambda: "data file is missing" in (tmp_path / "log").read_text())
+        until(lambda: metrics_of(client)["ctrkit_reload_blocked", "failed"])
+        shutil.copy(data, tmp_path)
+        until(lambda: client.get("/health").json()["model_version"] == version_of(narrow))
+        assert not metrics_of(client)["ctrkit_reload_blocked", "failed"]
+        shutil.copy(wide, path)
+        until(lambda: metrics_of(client)["ctrkit_reload_blocked", "incompatible"])
+        assert "did not: 'at', 'topics', 'look'" in (tmp_path / "log").read_text()
+        assert client.get("/health").json()["model_version"] == version_of(narrow)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "targets", "breaks"),
+    [
+        ({"AD": "id"}, ("click", "buy", "like"), False),
+        ({"ad": "list", "price": "category"}, ("click", "buy"), False),
+        ({"ad": "number"}, ("click", "buy"), True),
+        ({"ad": "id"}, ("click",), True),
+        ({"ad": "id"}, ("buy", "click"), True),
+    ],
+)
+def test_which_changes_break_callers(kinds, targets, breaks):
+    def schema(kinds, targets):
+        return Schema(tuple(Column(*pair, "") for pair in kinds.items()), targets=targets)
+
+    old = schema({"ad": "category", "price": "number"}, ("click", "buy"))
+    assert any(breaking_changes(old, schema(kinds, targets))) == breaks
 
 
 def test_a_model_file_is_served_and_sigterm_drains(model, tmp_path):

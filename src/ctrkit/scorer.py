@@ -18,6 +18,7 @@ with needing_extra("onnx"):
     from ctrkit.scoring.feeding import Feeder, Row
     from ctrkit.scoring.layout import OWNERS
     from ctrkit.scoring.session import Session
+    from ctrkit.scoring.work import current_budget
 
 
 _MOST_POWER = 10
@@ -31,7 +32,10 @@ class Ranked(TypedDict):
 
 
 class Scorer:
-    """Opens a model file or its export. Its methods may be called from many threads at once."""
+    """Opens a model file or its export. Its methods may be called from many threads at once.
+
+    It can be pickled, and works in a forked child.
+    """
 
     # If set, it is given each scored text cell's place in `layout.coded`, and its code.
     observer: Callable[[np.ndarray, np.ndarray], None] | None = None
@@ -47,7 +51,8 @@ class Scorer:
                 self._session = Session(Path(folder, "model.onnx"), threads)
         else:
             self._session = Session(path, threads)
-        self.layout, self._feeder = self._session.layout, Feeder(self._session.layout)
+        self.layout = self._session.layout
+        self._feeder = Feeder(self.layout, self._session.broadcast)
         self.schema, self.targets = self._session.schema, self._session.schema.targets
         self._no_scores = np.empty((0, len(self.targets)) if len(self.targets) > 1 else 0)
         self._names = {column.name for column in self.columns}
@@ -124,12 +129,17 @@ class Scorer:
         return context, rows
 
     def _score(self, context: Row, rows: Sequence[Row]) -> np.ndarray:
-        scores = [self._no_scores]
+        scores, done = [self._no_scores], 0
+        if budget := current_budget():
+            budget.expect(len(rows), self._feeder.count_items(context, rows))
         for fed in self._feeder.pieces(context, rows) if rows else ():
             probabilities, *codes = self._session.run(fed)
             scores.append(probabilities)
             if self.observer and codes:
                 self.observer(fed[OWNERS], codes[0])
+            done += len(probabilities)
+            if budget and done < len(rows):
+                budget.check(done / len(rows))
         return np.concatenate(scores)
 
 

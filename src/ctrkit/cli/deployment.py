@@ -48,6 +48,9 @@ def serve(
     no_token: Annotated[bool, typer.Option("--no-token", help="Need none on any host.")] = False,
     max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request.")] = Options.max_body,
     max_rows: Annotated[int, typer.Option(min=1, help="Rows in a request.")] = Options.max_rows,
+    max_work: Annotated[
+        float, typer.Option(min=0.001, help="Seconds of CPU time for a request.")
+    ] = Options.max_work,
     max_queue: Annotated[
         int, typer.Option(min=1, help="Requests waiting in one worker.")
     ] = Options.max_queue,
@@ -62,6 +65,7 @@ def serve(
         no_token=no_token,
         max_body=max_body,
         max_rows=max_rows,
+        max_work=max_work,
         max_queue=max_queue,
     )
     from ctrkit.serving.server import serve

@@ -27,8 +27,11 @@ class Pooling:
         else:
             self._stored = graph.constant(self._weights)
 
-    def pool(self, entries: Entries) -> list[dict[str, Value]]:
-        """For each member, those fields of `Embedded` that its network needs."""
+    def pool(self, entries: Entries, full: Value | None) -> list[dict[str, Value]]:
+        """For each member, those fields of `Embedded` that its network needs.
+
+        A list may have a single row, which then stands for each row of the tensor `full`.
+        """
         graph, vectors = self._graph, self._table.fields
         # Each block is [examples, places, width]. A place adds to one vector, or with -1 to none.
         blocks: list[tuple[Value, np.ndarray]] = []
@@ -39,11 +42,12 @@ class Pooling:
             squares.append(self._sum_of(graph.Mul(found, found), self._paired[fields]))
         for rows, weights, field in entries.lists:
             weighted = graph.Mul(self._rows(rows), graph.Unsqueeze(weights, [2]))
-            blocks.append((graph.ReduceSum(weighted, [1]), self._vector_of_field[[field]]))
+            total = graph.for_each_row(graph.ReduceSum(weighted, [1]), full)
+            blocks.append((total, self._vector_of_field[[field]]))
             squares.append(graph.sum(graph.Mul(weighted, weighted), 1))
         for rows, weights, bags in entries.histories:
             items = graph.Mul(self._rows(rows), graph.Unsqueeze(weights, [2]))
-            blocks.append((items, self._vector_of_field[bags]))
+            blocks.append((graph.for_each_row(items, full), self._vector_of_field[bags]))
         for group in filter(None, [entries.numbers, *([own] for own in entries.vectors)]):
             fixed = Fixed(
                 graph.join([own.weights for own in group]),
@@ -114,15 +118,26 @@ class Pooling:
         return {name: value for name, value in made.items() if getattr(table.needs, name)}
 
 
+def rounded(weights: np.ndarray) -> np.ndarray:
+    """The weights that a quantised graph should compute with."""
+    steps = _scales(weights).repeat(_ROWS_PER_SCALE, axis=0)[: len(weights)]
+    result = weights / steps
+    return np.multiply(np.rint(result, out=result), steps, out=result)
+
+
 def _quantised(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Eight bits for each weight, and a scale for each column of a run of rows."""
-    starts = np.arange(0, len(weights), _ROWS_PER_SCALE)
-    largest = np.maximum(
-        np.maximum.reduceat(weights, starts), -np.minimum.reduceat(weights, starts)
-    )
-    scales = np.maximum(largest / _LEVELS, np.float32(1e-30))
-    levels = np.empty(weights.shape, np.int8)
+    """Eight bits for each weight, and their scales."""
+    scales, levels = _scales(weights), np.empty(weights.shape, np.int8)
     for offset in range(_ROWS_PER_SCALE):
         rows = weights[offset::_ROWS_PER_SCALE]
         levels[offset::_ROWS_PER_SCALE] = np.rint(rows / scales[: len(rows)])
     return levels, scales
+
+
+def _scales(weights: np.ndarray) -> np.ndarray:
+    """The size of one level, for each column of each run of rows."""
+    starts = np.arange(0, len(weights), _ROWS_PER_SCALE)
+    largest = np.maximum(
+        np.maximum.reduceat(weights, starts), -np.minimum.reduceat(weights, starts)
+    )
+    return np.maximum(largest / _LEVELS, np.float32(1e-30))

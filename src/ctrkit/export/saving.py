@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ctrkit.analysis.metrics import Scored, measure_targets
-from ctrkit.errors import DataError, ModelFileError
-from ctrkit.export import checking
+from ctrkit.errors import DataError
+from ctrkit.export.agreement import check_agreement
 from ctrkit.export.assembly import write_onnx
 from ctrkit.files import replacing
 from ctrkit.io.source import Source
@@ -17,9 +17,6 @@ from ctrkit.scoring.session import Session
 from ctrkit.training.evaluation import scored
 from ctrkit.training.fitted import Fitted
 
-TOLERANCE = 1e-5
-_QUANTISED_TOLERANCE = 0.1  # enough to tell rounding from a fault
-
 
 def save_checked(
     fitted: Fitted, path: Path, quantise: bool, external: bool, valid: Any
@@ -28,11 +25,7 @@ def save_checked(
     try:
         with replacing(path) as scratch:
             own = write_onnx(fitted, scratch, path.name, quantise=quantise, external=external)
-            difference = _difference(fitted, scratch)
-            if not difference <= (_QUANTISED_TOLERANCE if quantise else TOLERANCE):
-                raise ModelFileError(
-                    f"the export's scores are up to {difference:.2g} off, so it was not saved"
-                )
+            difference = check_agreement(fitted, scratch, quantise)
             aucs = {} if valid is None else _aucs(fitted, scratch, valid)
     except BaseException:
         _remove(own)
@@ -50,14 +43,6 @@ def save_checked(
 def _remove(files: set[Path]) -> None:
     for file in files:
         file.unlink(missing_ok=True)
-
-
-def _difference(fitted: Fitted, path: Path) -> float:
-    table, inputs = checking.made_up_rows(fitted.encoder)
-    parser = fitted.encoder.parser(labelled=False)
-    blocks = Source(table, fitted.encoder.schema.expected()).blocks(parser.columns)
-    expected = [fitted.probabilities(parser(block)) for block in blocks]
-    return float(np.abs(checking.run(path, inputs) - np.concatenate(expected)).max())
 
 
 def _aucs(fitted: Fitted, path: Path, valid: Any) -> dict[str, float | None]:

@@ -59,6 +59,12 @@ class Layout:
     def coded(self) -> list[Column]:
         return [*self.categories, *self.lists]
 
+    @property
+    def full_tensor(self) -> str | None:
+        """One that always has every row, unlike a list that all rows share."""
+        groups = {CATEGORIES: self.categories, NUMBERS: self.numbers, SECONDS: self.timestamps}
+        return next((name for name, columns in groups.items() if columns), None)
+
     def tensors(self) -> dict[str, tuple[type, list[int | None]]]:
         """The type and shape of each one that these columns call for."""
         tensors: dict[str, tuple[type, list[int | None]]] = {}

@@ -17,6 +17,7 @@ from ctrkit.features.parser import LARGEST, read_seconds
 from ctrkit.features.schema import Column
 from ctrkit.io.part import MAX_BYTES
 from ctrkit.io.tables import as_arrow
+from ctrkit.scoring.work import current_budget
 
 _SPACES = "".join(map(chr, range(33)))
 _MISSING = frozenset(cells.MISSING)
@@ -24,6 +25,7 @@ _LONGEST_MISSING = max(map(len, cells.MISSING))
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _ISO = re.compile(r"[2-9]\d{3}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?", re.ASCII)
+_MANY = 64
 _SAFE_LENGTH = MAX_BYTES // 4  # in characters
 
 
@@ -77,6 +79,8 @@ def numbers(values: list[Any], column: Column) -> Any:
         with suppress(OverflowError):
             if not (np.abs(found := np.array(values, np.float64)) > LARGEST).any():
                 return found
+    if (together := _as_strings(values)) is not None:
+        return cells.as_numbers(together, column.decimal_comma).clip(-LARGEST, LARGEST)
     return [number(value, column) for value in values]
 
 
@@ -92,6 +96,12 @@ def seconds(value: Any, column: Column) -> float:
     return float(read_seconds(column, _alone(value))[0])
 
 
+def times(values: list[Any], column: Column) -> Any:
+    if column.time_format and (together := _as_strings(values)) is not None:
+        return read_seconds(column, together)
+    return [seconds(value, column) for value in values]
+
+
 def items(value: Any, column: Column) -> list[str]:
     if type(value) is str and "[" not in value and column.separator != " ":
         found = value.split(column.separator, lists.MAX_LIST_ITEMS)
@@ -100,6 +110,15 @@ def items(value: Any, column: Column) -> list[str]:
     if type(found) is not list or len(found) > lists.MAX_LIST_ITEMS or not _are_plain(found):
         found = lists.as_lists(_alone(value), column.separator)[1].to_pylist()
     return [text(item, _ITEM) for item in found]
+
+
+def count_items(value: Any, column: Column) -> int:
+    """About how many items a list has, at little cost."""
+    if type(value) is not str:
+        return len(value) if isinstance(value, list | dict) else 1
+    if "[" in value:
+        return 1 + max(map(value.count, (column.separator, ",", " ")))
+    return 1 + value.count(column.separator)
 
 
 def weighted_items(value: Any, column: Column) -> tuple[list[str], list[float]]:
@@ -131,8 +150,34 @@ def _are_numbers(values: Any) -> bool:
     return set(map(type, values)) <= {float, int} and all(abs(v) <= LARGEST for v in values)
 
 
-def _alone(value: Any) -> pa.Array:
+def _as_strings(values: list[Any]) -> pa.Array | None:
+    """Many strings go to the parser's rules together, which pays their fixed cost once."""
+    if len(values) < _MANY or not set(map(type, values)) <= {str, type(None)}:
+        return None
+    if budget := current_budget():
+        budget.check()
     try:
+        return pa.array(values, pa.string())
+    except ValueError:
+        return None
+
+
+def _size(value: Any) -> int:
+    """The number of items in a cell, at any depth."""
+    if not isinstance(value, list | dict):
+        return 0
+    inner = value.values() if isinstance(value, dict) else value
+    return len(value) + (sum(map(_size, inner)) if len(value) <= lists.MAX_LIST_ITEMS else 0)
+
+
+def _alone(value: Any) -> pa.Array:
+    """The way into the parser's rules, which take a hundred times as long for one value."""
+    if budget := current_budget():
+        budget.check()
+    try:
+        # Arrow would keep the interpreter lock for seconds over a cell that it then refuses.
+        if _size(value) > 3 * lists.MAX_LIST_ITEMS:  # an item may be a name and a weight
+            raise cells.CellError(0, f"the cell has more than {lists.MAX_LIST_ITEMS:,} items")
         return as_arrow([value])
     except (pa.ArrowException, TypeError, ValueError, RecursionError):
         raise cells.CellError(0, f"a value of type {type(value).__name__} cannot be read") from None

@@ -1,26 +1,25 @@
 """The routes."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from importlib.metadata import version as installed
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.openapi.utils import get_openapi
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 from starlette.types import ASGIApp
 
-from ctrkit.errors import CtrkitError, DataError
+from ctrkit.errors import CtrkitError, DataError, ModelFileError
 from ctrkit.scorer import Scorer
 from ctrkit.serving import protocol
-from ctrkit.serving.guard import Endpoint, Guard, Refusal, read_body
+from ctrkit.serving.guard import Endpoint, Guard
 from ctrkit.serving.openapi import describe_bodies
+from ctrkit.serving.refusal import Refusal
 from ctrkit.serving.worker import Worker
 
 Body = dict[str, Any]
-# A thread costs more than scoring a small request, but a large one would hold up the others.
-_MOST_INLINE_BYTES = 1 << 15
 
 
 def create_app(worker: Worker) -> ASGIApp:
@@ -42,9 +41,11 @@ def create_app(worker: Worker) -> ASGIApp:
 
     @app.get("/metrics", response_class=Response)
     def metrics() -> Response:
-        return Response(worker.metrics.page(worker.served), media_type=CONTENT_TYPE_LATEST)
+        page = worker.metrics.page(worker.served, worker.subscriber.problem)
+        return Response(page, media_type=CONTENT_TYPE_LATEST)
 
-    def document() -> Body:
+    @lru_cache(1)
+    def document(version: str) -> Body:
         made = get_openapi(title=app.title, version=app.version, routes=app.routes)
         describe_bodies(made["paths"], worker.served.scorer.columns, worker.served.scorer.targets)
         if worker.options.token:
@@ -52,7 +53,7 @@ def create_app(worker: Worker) -> ASGIApp:
             made["security"] = [{"token": []}]
         return made
 
-    app.openapi = document  # type: ignore[method-assign]
+    app.openapi = lambda: document(worker.served.version)  # type: ignore[method-assign]
     return Guard(app, worker, direct)
 
 
@@ -144,21 +145,19 @@ def _add_protocol(app: FastAPI, worker: Worker) -> None:
 async def _answer(
     request: Request, worker: Worker, score: Callable[[Scorer, Body], Body]
 ) -> Response:
-    raw = await read_body(request, worker.options.max_body)
+    served = request.scope["served"]
 
-    def respond() -> Response:
-        try:
-            body = from_json(raw)
-        except ValueError as error:
-            raise Refusal(400, f"the body is not JSON: {error}") from None
+    def respond(body: Any) -> Response:
         if not isinstance(body, dict):
             raise Refusal(400, "the body must be a JSON object")
         try:
-            return _respond(request, score(request.scope["served"].scorer, body))
+            return _respond(request, score(served.scorer, body))
+        except ModelFileError as error:
+            raise Refusal(500, str(error)) from None
         except CtrkitError as error:
             raise Refusal(422, str(error)) from None
 
-    return respond() if len(raw) <= _MOST_INLINE_BYTES else await run_in_threadpool(respond)
+    return await worker.lanes.run(await worker.bodies.read(request), served.costs, respond)
 
 
 def _rows(body: Body, key: str, worker: Worker) -> list[Body]:

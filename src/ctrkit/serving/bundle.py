@@ -3,7 +3,6 @@
 This runs as a process of its own, so that torch and a broken file both stay out of the server.
 """
 
-import hashlib
 import sys
 from pathlib import Path
 
@@ -28,7 +27,7 @@ def prepare(source: Path, folder: Path) -> str:
 
         load(source).export(target, external_data=True)
     else:
-        model, _ = files.read(source)
+        model = files.read(source).model
         tensors, beside = model.graph.initializer, str(source.resolve().parent)
         try:
             constants = {tensor.name: numpy_helper.to_array(tensor, beside) for tensor in tensors}
@@ -36,8 +35,12 @@ def prepare(source: Path, folder: Path) -> str:
             raise ModelFileError(f"{source} is damaged, or lacks its .data file: {error}") from None
         del tensors[:]
         files.write(model, constants, target, EXPORT, external=True)
-    scorer = Scorer(target)
-    if not np.isfinite(scorer.predict([dict.fromkeys(c.name for c in scorer.columns)])).all():
+    try:
+        scorer = Scorer(target)
+        scores = scorer.predict([dict.fromkeys(column.name for column in scorer.columns)])
+    except ModelFileError as error:
+        raise ModelFileError(str(error).replace(str(target), str(source))) from None
+    if not np.isfinite(scores).all():
         raise ModelFileError(f"{source} gives scores that are not numbers")
     if _version(source) != version:
         raise ModelFileError(f"{source} changed while it was being read")
@@ -45,8 +48,7 @@ def prepare(source: Path, folder: Path) -> str:
 
 
 def _version(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+    return files.digest(path)[:12]
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ _REFUSALS = {
     400: "The body is not a JSON object",
     401: "The token is absent or wrong",
     404: "No such model or version",
-    413: "The body, or its number of rows, is past the limit",
+    413: "The body, its number of rows or its work is past the limit",
     422: "A value cannot be read; the message names its row and column",
     503: "Too many requests are waiting",
 }

@@ -16,6 +16,7 @@ class Options:
     no_token: bool = False
     max_body: int = 4 << 20
     max_rows: int = 10_000
+    max_work: float = 5.0
     max_queue: int = 256
 
     def __post_init__(self) -> None:

@@ -1,6 +1,8 @@
 """Starting the workers, and the threads that keep their model current."""
 
+import gc
 import json
+import logging
 import os
 import signal
 import sys
@@ -21,8 +23,9 @@ with needing_extra("serve"):
     from ctrkit.serving.versions import POLL_SECONDS, Publisher
 
 _OPTIONS = "CTRKIT_SERVER_OPTIONS"
-# prometheus_client reads this as it is imported, and then keeps each process's counts there.
-_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+_FOLDER = "CTRKIT_SERVER_FOLDER"
+# How long a scoring thread may keep the interpreter lock from the event loop.
+_SWITCH_SECONDS = 0.0005
 _DRAIN_SECONDS = 30
 
 
@@ -52,14 +55,25 @@ def worker_app() -> Any:
     from ctrkit.serving.worker import Worker
 
     worker = Worker(Options(**json.loads(os.environ[_OPTIONS])), Path(os.environ[_FOLDER]))
-    _keep_calling(worker.poll)
-    return create_app(worker)
+    _keep_calling(worker.subscriber.poll)
+    _keep_calling(worker.metrics.count)
+    app = create_app(worker)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # or else parsing a large body walks through every module, several times
+    return app
 
 
 def _keep_calling(poll: Callable[[], None]) -> None:
     def loop() -> None:
+        logged = ""
         while True:
             time.sleep(POLL_SECONDS)
-            poll()
+            try:
+                poll()
+                logged = ""
+            except Exception as error:
+                if type(error).__name__ != logged:
+                    logging.getLogger("uvicorn.error").exception("A background task will retry")
+                logged = type(error).__name__
 
     threading.Thread(target=loop, daemon=True).start()

@@ -1,12 +1,16 @@
 """The state of one serving process."""
 
-import logging
+import time
 from pathlib import Path
 
 from ctrkit.errors import ModelFileError
+from ctrkit.serving.bodies import Bodies
+from ctrkit.serving.lanes import Lanes
 from ctrkit.serving.metrics import Metrics
 from ctrkit.serving.options import Options
-from ctrkit.serving.versions import Served, Subscriber
+from ctrkit.serving.versions import POLL_SECONDS, Served, Subscriber
+
+_STARTING_SECONDS = 30
 
 
 class Worker:
@@ -14,19 +18,17 @@ class Worker:
 
     def __init__(self, options: Options, folder: Path) -> None:
         self.options, self.metrics = options, Metrics(folder)
-        self._subscriber = Subscriber(folder)
-        self._take_newer()
+        self.bodies = Bodies(options.max_body, options.max_queue)
+        self.lanes = Lanes(options.max_work, options.max_queue)
+        self.subscriber = Subscriber(folder, self._take)
+        deadline = time.monotonic() + _STARTING_SECONDS
+        self.subscriber.poll()
+        while not hasattr(self, "served"):  # the folder may just have been cleaned
+            if time.monotonic() > deadline:
+                raise ModelFileError(f"a worker could not open the model in {folder}")
+            time.sleep(POLL_SECONDS)
+            self.subscriber.poll()
 
-    def poll(self) -> None:
-        self.metrics.count()
-        try:
-            self._take_newer()
-        except (ModelFileError, OSError) as error:
-            logging.getLogger("uvicorn.error").error("Keeping the old model: %s", error)
-
-    def _take_newer(self) -> None:
-        if served := self._subscriber.newer():
-            # A first call is slow, and no request should be that one.
-            served.scorer.predict([dict.fromkeys(c.name for c in served.scorer.columns)])
-            self.metrics.watch(served)
-            self.served = served
+    def _take(self, served: Served) -> None:
+        self.metrics.watch(served)
+        self.served = served

@@ -1,0 +1,132 @@
+"""Where each request runs, so that long ones hold up neither short ones nor the event loop."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from pydantic_core import from_json
+
+from ctrkit.features.schema import Column
+from ctrkit.scorer import Scorer
+from ctrkit.scoring.work import Budget, Costs, OverBudget
+from ctrkit.serving.refusal import Refusal
+
+Answer = TypeVar("Answer")
+# CPU seconds. A thread costs more than a request of the first kind, so the event loop runs it.
+_INLINE, _SHORT = 0.002, 0.1
+# In each of the other two lanes. More would only take the interpreter lock from the event loop.
+_THREADS = 2
+_SECONDS_PER_BYTE = 6e-8  # of parsing, for the densest JSON
+# After so long at scoring, the event loop attends to its connections.
+_TURN = 0.02
+_TIMED_ROWS, _TIMED_ITEMS = 64, 64
+
+
+class Lanes:
+    """A request starts in the quickest lane, and moves on once it proves too much for that."""
+
+    def __init__(self, max_work: float, max_queue: int) -> None:
+        self._max_work, self._max_queue = max_work, max_queue
+        self._lanes = [
+            (min(_INLINE, max_work), None),
+            (min(_SHORT, max_work), ThreadPoolExecutor(_THREADS)),
+            (max_work, ThreadPoolExecutor(_THREADS)),
+        ]
+        self._waiting, self._turn = 0, 0.0
+        self._parsing, self._next_parse = threading.Lock(), 0.0
+
+    def check_room(self) -> None:
+        if self._waiting >= self._max_queue:
+            raise Refusal(503, f"{self._max_queue} requests are waiting already; try again")
+
+    async def run(self, raw: bytes, costs: Costs, answer: Callable[[Any], Answer]) -> Answer:
+        """Parse the JSON in `raw`, and `answer` it."""
+        self.check_room()
+        self._waiting += 1
+        try:
+            # Let every request that has arrived be counted, and refused if need be, first.
+            await asyncio.sleep(0)
+            needed = min(len(raw) * _SECONDS_PER_BYTE, _SHORT, self._max_work)
+            for seconds, pool in self._lanes:
+                if needed > seconds:
+                    continue
+                try:
+                    if pool is None:
+                        return await self._inline(raw, Budget(seconds, costs), answer)
+                    return await asyncio.wrap_future(
+                        pool.submit(self._in_thread, raw, Budget(seconds, costs), answer)
+                    )
+                except OverBudget as over:
+                    needed = over.seconds
+            raise Refusal(
+                413,
+                f"this request would take about {needed:.2g} s of CPU time or more, and the limit "
+                f"of work is {self._max_work:g} s; send fewer rows or shorter lists",
+            )
+        finally:
+            self._waiting -= 1
+
+    async def _inline(self, raw: bytes, budget: Budget, answer: Callable[[Any], Answer]) -> Answer:
+        while self._turn > _TURN:
+            await asyncio.sleep(0)
+        started = time.perf_counter()
+        try:
+            with budget:
+                return answer(_parsed(raw))
+        finally:
+            self._turn += time.perf_counter() - started
+            if self._turn > _TURN:
+                asyncio.get_running_loop().call_soon(self._end_turn)
+
+    def _end_turn(self) -> None:
+        self._turn = 0.0
+
+    def _in_thread(self, raw: bytes, budget: Budget, answer: Callable[[Any], Answer]) -> Answer:
+        # Parsing never lets go of the interpreter lock, so the others get as long again after it.
+        with self._parsing:
+            time.sleep(max(0, self._next_parse - time.perf_counter()))
+            started = time.thread_time()
+            try:
+                body = _parsed(raw)
+            finally:
+                self._next_parse = time.perf_counter() + time.thread_time() - started
+        with budget:
+            return answer(body)
+
+
+def _parsed(raw: bytes) -> Any:
+    try:
+        return from_json(raw)
+    except ValueError as error:
+        raise Refusal(400, f"the body is not JSON: {error}") from None
+
+
+def measure_costs(scorer: Scorer) -> Costs:
+    """Time made-up rows. This also warms the model up, so that no request is its slow first."""
+
+    def seconds(items: int) -> float:
+        # Every other row is empty, since the graph does only once what all rows have in common.
+        filled = {column.name: _made_up(column, items) for column in scorer.columns}
+        rows, times = [filled, dict.fromkeys(filled)] * (_TIMED_ROWS // 2), []
+        for _ in range(3):
+            started = time.thread_time()
+            scorer.predict(rows)
+            times.append(time.thread_time() - started)
+        return min(times) / _TIMED_ROWS
+
+    row, items = seconds(1), _TIMED_ITEMS * len(scorer.layout.lists)
+    return Costs(row, max(seconds(_TIMED_ITEMS) - row, 0) / items if items else 0)
+
+
+def _made_up(column: Column, items: int) -> Any:
+    cells = {
+        "number": 1.0,
+        "vector": [1.0] * column.length,
+        "timestamp": None,
+        "list": ["a"] * items,
+        "weighted list": dict.fromkeys(map(str, range(items)), 1.0),
+    }
+    return cells.get(column.kind, "a")
