@@ -133,7 +133,7 @@ def test_close_ids_stay_distinct(tmp_path):
 def test_a_scorer_reads_any_python_value_as_the_model_does(rich):
     model, _, scorer = rich
     others = {
-        "site": [None, np.nan, np.str_("s1"), b"s1", 3],
+        "site": [None, np.nan, np.str_("s1"), b"s1", 3, "s1\u00a0", -0.0],
         "user_id": [7, 7.0, np.int64(7), 2**70, 1e10],
         "price": [None, "1.5", " 2 ", "1,5", "NA", 3, True, np.float32(2), 1e300, 10**30],
         "tags": [None, [], ["a", "b"], ("a", None), np.array(["c"]), "['a', 'b']", ["a|b"], [1.0]],

@@ -234,16 +234,16 @@ def test_long_requests_hold_up_no_short_one_and_a_full_queue_answers_503():
 
 def test_a_request_is_limited_by_its_work(exports, tmp_path):
     shutil.copy(next(iter(exports.values()))[0], path := tmp_path / "m.onnx")
-    context, slow = ROWS[0] | {"tags": "a|" * 20_000}, ["\u00a0"] * 90_000
+    context = ROWS[0] | {"tags": "a|" * 20_000}
+    slow = ROWS[0] | {"tags": "['a']", "topics": "[a]", "look": "1|2", "at": "2024-05-31"}
     with serving(path, "--max-work=0.3") as client:
         # A list that all candidates share is pooled once.
         asked = {"context": context, "candidates": [{}] * 2000, "top_k": 1}
         assert client.post("/rank", json=asked).status_code == 200
-        cells = ROWS[0] | {"tags": slow, "look": None}
-        inputs = [{"name": name, "shape": [1], "data": [cell]} for name, cell in cells.items()]
+        inputs = [{"name": n, "shape": [9000], "data": [cell] * 9000} for n, cell in slow.items()]
         for route, body in [
             ("/rank", asked | {"candidates": [{"tags": "b"}, *asked["candidates"]]}),
-            ("/predict", {"rows": [ROWS[0] | {"tags": slow}] * 3}),
+            ("/predict", {"rows": [slow] * 9000}),
             ("/v2/models/m/infer", {"inputs": inputs}),
         ]:
             response = client.post(route, json=body)

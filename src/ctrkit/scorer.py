@@ -122,10 +122,13 @@ class Scorer:
         if self._names <= keys:
             return context, rows
         folded = {name.casefold(): name for name in self._names - keys}
-        spelling = {key: folded.get(str(key).casefold(), key) for key in keys}
-        if absent := sorted(self._names - set(spelling.values())):
+        spelling = {key: name for key in keys if (name := folded.get(str(key).casefold()))}
+        if absent := sorted(self._names - keys - set(spelling.values())):
             raise DataError(f"no row has the column {listing(absent)}; a missing value is null")
-        context, *rows = ({spelling[key]: row[key] for key in row} for row in (context, *rows))
+        spelling |= {name: name for name in self._names}
+        context, *rows = (
+            {spelling[key]: row[key] for key in row if key in spelling} for row in (context, *rows)
+        )
         return context, rows
 
     def _score(self, context: Row, rows: Sequence[Row]) -> np.ndarray:

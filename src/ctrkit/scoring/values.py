@@ -24,6 +24,7 @@ _MISSING = frozenset(cells.MISSING)
 _LONGEST_MISSING = max(map(len, cells.MISSING))
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")  # not text that UTF-8 can hold
 _ISO = re.compile(r"[2-9]\d{3}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?", re.ASCII)
 _MANY = 64
 _SAFE_LENGTH = MAX_BYTES // 4  # in characters
@@ -38,8 +39,12 @@ def text(value: Any, column: Column) -> str:
         return ""
     if kind is bool:
         return "true" if value else "false"
+    if kind is float and value.is_integer() and abs(value) <= 2**53:
+        return str(int(value))
     is_sound = (
-        kind is str and len(value) <= _SAFE_LENGTH and (value.isascii() or value.isprintable())
+        kind is str
+        and len(value) <= _SAFE_LENGTH
+        and (value.isascii() or not _SURROGATE.search(value))
     )
     if not is_sound:
         value = cells.as_text(_alone(value))[0].as_py() or ""
@@ -124,7 +129,11 @@ def count_items(value: Any, column: Column) -> int:
 def weighted_items(value: Any, column: Column) -> tuple[list[str], list[float]]:
     if value is None:
         return [], []
-    if type(value) is dict and len(value) <= lists.MAX_LIST_ITEMS and _are_numbers(value.values()):
+    if pairs := _plain_pairs(value, column):
+        names, weights = [name for name, _, _ in pairs], [float(pair[2]) for pair in pairs]
+    elif (
+        type(value) is dict and len(value) <= lists.MAX_LIST_ITEMS and _are_numbers(value.values())
+    ):
         names, weights = list(map(str, value)), list(value.values())
     else:
         _, found, amounts = lists.as_weighted_lists(_alone(value), column.separator)
@@ -144,6 +153,15 @@ _ITEM = Column("", "category", "")
 
 def _are_plain(values: list[Any]) -> bool:
     return set(map(type, values)) <= {str, int}
+
+
+def _plain_pairs(value: Any, column: Column) -> list[tuple[str, str, str]]:
+    """Text such as a:1|b:0.5, cut at each item's last colon; empty if it is anything else."""
+    if type(value) is not str or len(value) > lists.MAX_LIST_ITEMS or "[" in value:
+        return []
+    pairs = [item.rpartition(":") for item in value.split(column.separator)]
+    is_plain = all(colon and len(n) < 30 and _DECIMAL.fullmatch(n) for _, colon, n in pairs)
+    return pairs if is_plain else []
 
 
 def _are_numbers(values: Any) -> bool:

@@ -16,12 +16,12 @@ from ctrkit.serving.refusal import Refusal
 
 Answer = TypeVar("Answer")
 # CPU seconds. A thread costs more than a request of the first kind, so the event loop runs it.
-_INLINE, _SHORT = 0.002, 0.1
+_INLINE, _SHORT = 0.005, 0.1
 # In each of the other two lanes. More would only take the interpreter lock from the event loop.
 _THREADS = 2
 _SECONDS_PER_BYTE = 6e-8  # of parsing, for the densest JSON
-# After so long at scoring, the event loop attends to its connections.
-_TURN = 0.02
+# After a turn of scoring with too little rest, the event loop pauses to accept connections.
+_TURN, _PAUSE = 0.02, 0.002
 _TIMED_ROWS, _TIMED_ITEMS = 64, 64
 
 
@@ -35,7 +35,7 @@ class Lanes:
             (min(_SHORT, max_work), ThreadPoolExecutor(_THREADS)),
             (max_work, ThreadPoolExecutor(_THREADS)),
         ]
-        self._waiting, self._turn = 0, 0.0
+        self._waiting, self._turn, self._last_scored = 0, 0.0, 0.0
         self._parsing, self._next_parse = threading.Lock(), 0.0
 
     def check_room(self) -> None:
@@ -73,13 +73,15 @@ class Lanes:
         while self._turn > _TURN:
             await asyncio.sleep(0)
         started = time.perf_counter()
+        self._turn = max(0, self._turn - (started - self._last_scored) * _TURN / _PAUSE)
         try:
             with budget:
                 return answer(_parsed(raw))
         finally:
-            self._turn += time.perf_counter() - started
+            self._last_scored = time.perf_counter()
+            self._turn += self._last_scored - started
             if self._turn > _TURN:
-                asyncio.get_running_loop().call_soon(self._end_turn)
+                asyncio.get_running_loop().call_later(_PAUSE, self._end_turn)
 
     def _end_turn(self) -> None:
         self._turn = 0.0
@@ -88,11 +90,11 @@ class Lanes:
         # Parsing never lets go of the interpreter lock, so the others get as long again after it.
         with self._parsing:
             time.sleep(max(0, self._next_parse - time.perf_counter()))
-            started = time.thread_time()
+            started = time.perf_counter()
             try:
                 body = _parsed(raw)
             finally:
-                self._next_parse = time.perf_counter() + time.thread_time() - started
+                self._next_parse = 2 * time.perf_counter() - started
         with budget:
             return answer(body)
 
