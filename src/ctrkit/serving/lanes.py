@@ -1,6 +1,7 @@
 """Where each request runs, so that long ones hold up neither short ones nor the event loop."""
 
 import asyncio
+import gc
 import threading
 import time
 from collections.abc import Callable
@@ -91,9 +92,11 @@ class Lanes:
         with self._parsing:
             time.sleep(max(0, self._next_parse - time.perf_counter()))
             started = time.perf_counter()
+            gc.disable()  # or it goes through a body of many lists again and again as that grows
             try:
                 body = _parsed(raw)
             finally:
+                gc.enable()
                 self._next_parse = 2 * time.perf_counter() - started
         with budget:
             return answer(body)

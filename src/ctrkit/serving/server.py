@@ -59,7 +59,7 @@ def worker_app() -> Any:
     _keep_calling(worker.metrics.count)
     app = create_app(worker)
     sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.freeze()  # or else parsing a large body walks through every module, several times
+    gc.freeze()  # or each full collection walks through every module, while requests wait
     return app
 
 
