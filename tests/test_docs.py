@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import subprocess
 from pathlib import Path
 from unittest.mock import patch
 
@@ -37,8 +38,13 @@ def test_example(name, tmp_path, monkeypatch):
 def test_the_tutorial(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tutorial = (ROOT / "docs" / "tutorial.md").read_text()
-    for command in re.findall(r"^\$ ctrkit (.*)", tutorial, re.MULTILINE):
-        cli(*command.split())
+    for line in re.findall(r"^\$ (.*)", tutorial, re.MULTILINE):
+        for command in line.split(" && "):
+            if command.startswith("ctrkit "):
+                cli(*command.split()[1:])
+            else:
+                subprocess.run(command, shell=True, check=True)
+    assert len(ctrkit.load("model.ctr").summary["updates"]) == 1
     rows = json.loads(re.search(r"-d '(.*?)'", tutorial, re.DOTALL)[1])["rows"]
     assert 0 < ctrkit.Scorer("model.onnx").predict(rows)[0] < 1
 

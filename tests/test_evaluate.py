@@ -95,3 +95,44 @@ def test_keys_in_another_letter_case_and_native_lists(model):
     assert ours == theirs
     with pytest.raises(SettingsError, match="group"):
         model.evaluate(TEST, group=["site", "price"])
+
+
+def test_the_gate_judges_the_ranking_within_groups(cli, tmp_path):
+    """The hour explains most clicks, and is the same for all the rows of a visit."""
+
+    def visits(seed):
+        rng, visit = np.random.default_rng(seed), np.arange(4000) // 8
+        item, is_night = rng.integers(4, size=4000), rng.random(500)[visit] < 0.5
+        click = rng.random(4000) < 0.05 + 0.6 * is_night + 0.06 * item
+        return pd.DataFrame({"visit": visit, "night": is_night, "item_id": item, "click": click})
+
+    blind, ranker = (train(visits(0)[[name, "click"]]) for name in ("night", "item_id"))
+    assert blind.evaluate(visits(1), against=ranker)["against"]["verdict"] == "better"
+    against = blind.evaluate(visits(1), against=ranker, group="visit")["against"]
+    expected = ranker.evaluate(visits(1), group="visit")["grouped_auc"]
+    assert against["verdict"] == "worse"
+    assert against["grouped_auc"]["baseline"] == pytest.approx(expected)
+    assert against["grouped_auc"]["candidate"] == pytest.approx(0.5)
+    ranker.save(path := tmp_path / "m.ctr")
+    visits(1).to_csv(log := tmp_path / "log.csv", index=False)
+    shown = " ".join(cli("evaluate", path, log, "--against", path, "--group", "visit").split())
+    assert "baseline candidate difference 95% interval" in shown
+    assert f"grouped AUC {expected:.5f} {expected:.5f} +0.00000" in shown
+
+
+def test_the_interval_of_grouped_auc_is_as_wide_as_the_real_spread():
+    rng, groups, results = np.random.default_rng(0), np.arange(600) // 6, []
+    for _ in range(300):
+        labels = (rng.random(600) < 0.3).astype("f")
+        scores = (labels + 2 * rng.random((2, 600))) / 3
+        ours, theirs = (Scored(labels, each, np.ones(600)) for each in scores)
+        results.append(paired(ours, theirs, groups, 0)["grouped_auc"])
+    spread = np.std([result["difference"] for result in results])
+    widths = [np.ptp(result["interval"]) for result in results]
+    assert np.mean(widths) == pytest.approx(2 * 1.96 * spread, rel=0.12)
+
+
+@pytest.mark.parametrize("click", [0, 1])
+def test_the_gate_refuses_a_log_with_one_class(model, click):
+    with pytest.raises(DataError, match="needs both classes"):
+        model.evaluate(TEST.assign(click=click), against=model)

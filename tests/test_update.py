@@ -7,7 +7,7 @@ import ctrkit
 from ctrkit import DataError, SettingsError
 from ctrkit.features import growth
 from ctrkit.features.fields.statistics import Statistic
-from ctrkit.training import job
+from ctrkit.training import job, updating
 from ctrkit.training.device_learner import DeviceLearner
 
 LOG, NEW, TEST = click_log(), click_log(seed=1), click_log(seed=2)
@@ -45,16 +45,19 @@ def test_every_model_learns_a_new_value(variant):
         {"shared": "site+tags", "weighted_lists": "words"},
     ],
 )
-def test_growing_changes_no_score_until_it_learns(settings, tmp_path):
+def test_growing_changes_no_score_until_it_learns(settings, tmp_path, monkeypatch):
     def rich(log, word):
         return log.assign(words=[f"{word}{n % 7}:0.5|b:2" for n in range(len(log))])
 
     model = train(rich(LOG, "old"), **settings)
     new = rich(with_site(NEW, "new", 50, 1), "new")
-    still = update(model, new, learning_rate=1e-12, max_table_rows=10**6)
+    with monkeypatch.context() as patched:
+        # FTRL has a learning rate of its own, and target encodings learn by counting.
+        patched.setattr(updating, "_continued", lambda fitted, *rest: fitted)
+        patched.setattr(growth, "_continued", lambda *arguments: statistics(model))
+        still = update(model, new, max_table_rows=10**6)
     assert still.summary["updates"][0]["admitted"]
-    if not {"preset", "first_order_optimizer"} & settings.keys():  # those move without a rate
-        np.testing.assert_allclose(still.predict(new), model.predict(new), atol=0.02)
+    np.testing.assert_allclose(still.predict(new), model.predict(new), atol=1e-5)
     update(model, new, max_table_rows=still._fitted.encoder.table_rows - 5).save(tmp_path / "m.ctr")
     again = update(ctrkit.load(tmp_path / "m.ctr"), rich(TEST, "new"))
     assert again.evaluate(new)["auc"] > 0.75
@@ -121,7 +124,7 @@ def test_statistics_equal_those_of_all_the_rows():
 def test_a_full_statistic_makes_room_for_new_values(monkeypatch):
     model = train(LOG, statistics=True)
     monkeypatch.setattr(growth, "MOST_KEYS", 40)
-    of_users = statistics(update(model, NEW.assign(user_id=777)))[2]
+    of_users = statistics(update(model, NEW.assign(user_id=777), force=True))[2]
     assert len(of_users.combination.index.keys) == 30 + 1
     assert of_users.weight == pytest.approx(4000)
 
@@ -147,17 +150,18 @@ def test_a_learned_log_is_refused_in_any_form(tmp_path):
     LOG[1000:].to_parquet(tmp_path / "b.parquet")
     NEW.to_csv(tmp_path / "new.csv", index=False)
     model = train([tmp_path / "a.csv", tmp_path / "b.parquet"], sample_negatives=0.5)
-    with pytest.raises(DataError, match=r"already learned from .*a\.csv; .*--again"):
-        update(model, [tmp_path / "new.csv", tmp_path / "a.csv"])
-    updated = update(model, NEW)
+    with pytest.raises(DataError, match=r"already learned from .*a\.csv, .*--again"):
+        update(model, tmp_path / "a.csv")
+    updated = update(model, [tmp_path / "new.csv", tmp_path / "a.csv"])
+    assert updated.summary["updates"][-1]["skipped"] == 1000
     for repeat in (LOG[::-1], LOG[1000:], tmp_path / "new.csv"):
         with pytest.raises(DataError, match="already learned"):
             update(updated, repeat, seed=5)
     assert len(update(updated, NEW, again=True).summary["updates"]) == 2
 
 
-def test_a_log_without_a_click_can_be_learned(model):
-    updated = update(model, NEW.assign(click=0))
+def test_a_log_without_a_click_can_be_forced(model):
+    updated = update(model, NEW.assign(click=0), force=True)
     assert updated.summary["updates"][-1]["auc"] is None
     assert updated.predict(TEST).mean() < model.predict(TEST).mean()
 

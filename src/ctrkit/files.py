@@ -1,16 +1,19 @@
 """Writing files so that a failure never harms what was there."""
 
 import glob
+import hashlib
 import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from ctrkit.errors import SettingsError
+
+_HEAD_BYTES = 1 << 20
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -55,6 +58,37 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Wait for any other process or thread that holds `path`. The lock dies with its process."""
+    from filelock import FileLock, Timeout  # it takes a while to import, and few commands need it
+
+    check_output(path)
+    path = path.resolve()
+    lock = FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        on_wait()
+        lock.acquire()
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            # filelock starts again if it finds that it has locked a file that is gone.
+            with suppress(OSError):
+                os.unlink(lock.lock_file)
+        lock.release()
+
+
+def version_of(path: Path) -> bytes | None:
+    """A digest of a model file's start, which holds its history and its arrays' checksums."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.sha256(file.read(_HEAD_BYTES)).digest()
 
 
 def scratch_file(folder: str | None) -> IO[bytes]:

@@ -15,10 +15,10 @@ from ctrkit.assessment.calibration import calibrated
 from ctrkit.assessment.evaluation import evaluate
 from ctrkit.assessment.logs import Labelled, Reading, Unlabelled
 from ctrkit.assessment.prediction import predictions, write_scores
-from ctrkit.errors import needing_extra
+from ctrkit.errors import ModelFileError, needing_extra
 from ctrkit.export.vectors import learned_vectors
 from ctrkit.features.schema import Column
-from ctrkit.files import check_output, replacing
+from ctrkit.files import check_output, locked, replacing, version_of
 from ctrkit.io.output import PARQUET_SUFFIXES, write_batches
 from ctrkit.io.paths import data_paths
 from ctrkit.reporter import METRICS, Reporter, html_table, number
@@ -36,6 +36,9 @@ class Model:
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
+        # The version of each file that it was loaded from or saved to, and those of its ancestors.
+        self._files: dict[Path, bytes | None] = {}
+        self._ancestors: list[dict[Path, bytes | None]] = []
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -96,8 +99,9 @@ class Model:
     ) -> dict[str, Any]:
         """The metrics, weighted if training was; sliced `by` columns, and AUC within each `group`.
 
-        `against` adds the difference from another model, and a verdict that ignores one within
-        `tolerance`. The keywords `negative_rate`, `positive` and `encoding` describe the data.
+        `against` adds the difference from a baseline, and a verdict that ignores one within
+        `tolerance`. It needs rows of both classes that neither model has learned.
+        The keywords `negative_rate`, `positive` and `encoding` describe the data.
         """
         other = against if against is None or isinstance(against, Model) else load(against)
         tolerance = checked("tolerance", tolerance, float, {"ge": 0})
@@ -175,24 +179,39 @@ class Model:
         *,
         max_table_rows: int | None = None,
         again: bool = False,
+        force: bool = False,
         quiet: bool = False,
         **settings: Any,
     ) -> "Model":
         """A new model that has also learned these rows. The keywords are `ctrkit update`'s flags.
 
-        Its `summary["updates"][-1]` has the metrics of this model on them.
+        Rows that were learned before are skipped unless `again`, and a broken log is refused
+        unless `force`. Its `summary["updates"][-1]` has the metrics of this model on the rest.
         """
         if max_table_rows is not None:
             max_table_rows = checked("max_table_rows", max_table_rows, Count)
-        return Model(update(self._fitted, data, settings, max_table_rows, again, Reporter(quiet)))
+        asked = data, settings, max_table_rows, Reporter(quiet)
+        return self._derived(update(self._fitted, *asked, again=again, force=force))
 
     def calibrate(self, data: Any, **reading: Unpack[Reading]) -> "Model":
         """A new model, with a calibrator fitted on rows that this one has not learned from."""
         with using_threads(None):
-            return Model(calibrated(self._fitted, Labelled(data, **reading)))
+            return self._derived(calibrated(self._fitted, Labelled(data, **reading)))
 
     def save(self, path: Where) -> None:
-        artifact.write(self._fitted.state(), Path(path))
+        """An updated or calibrated model does not replace a file that changed in the meantime."""
+        path = Path(path)
+        real = path.resolve()
+        with locked(path):
+            known = [files[real] for files in (*self._ancestors, self._files) if real in files]
+            is_successor = any(real in files for files in self._ancestors)
+            if is_successor and version_of(path) not in (None, *known):
+                raise ModelFileError(
+                    f"{path} has changed since this model was made from it, and saving would lose "
+                    "that change; load it and update again, or save to another path"
+                )
+            artifact.write(self._fitted.state(), path)
+            self._files[real] = version_of(path)
 
     def export(
         self,
@@ -221,6 +240,11 @@ class Model:
         with replacing(Path(path)) as scratch:
             scratch.write_text(as_toml(self.settings), encoding="utf-8")
 
+    def _derived(self, fitted: Fitted) -> "Model":
+        model = Model(fitted)
+        model._ancestors = [*self._ancestors, self._files]
+        return model
+
     def _place(self, target: str | None) -> int:
         return self._fitted.encoder.schema.target(target)
 
@@ -248,4 +272,8 @@ class Model:
 
 def load(path: Where) -> Model:
     """Open a file that `Model.save` or `ctrkit train` wrote."""
-    return Model(read_fitted(Path(path)))
+    path = Path(path)
+    version = version_of(path)  # first, so that a change during the reading is not missed
+    model = Model(read_fitted(path))
+    model._files[path.resolve()] = version
+    return model

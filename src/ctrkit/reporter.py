@@ -45,8 +45,6 @@ class Reporter:
         if tally.until is not None:
             until = f"{datetime.fromtimestamp(tally.until, UTC):%Y-%m-%d %H:%M:%S}"
             self.say(f"Leaving out {tally.late:,} rows after {until}: their clicks may yet come.")
-        if tally.early:
-            self.say(f"Leaving out {tally.early:,} rows from times that the model has learned.")
 
     def plan(self, plan: Any, device: str, rows: int, fields: int, table_rows: int) -> None:
         self.say(

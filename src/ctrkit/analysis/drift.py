@@ -18,7 +18,7 @@ def drift(schema: Schema, usual: Rows, rows: Rows) -> list[dict[str, Any]]:
     keys, found = {key[0]: key for key in sorted(usual.columns, reverse=True)}, []
     for column in schema.features:
         key = keys[column.name]
-        (before, was_missing), (after, is_missing) = (_cells(s, key) for s in (usual, rows))
+        (before, was_missing), (after, is_missing) = (cells_of(s, key) for s in (usual, rows))
         if column.kind == "vector":
             before, after = (cells.view(np.float32) for cells in (before, after))
         known = after[after != MISSING_CODE] if column.kind in CODED else after[:0]
@@ -34,7 +34,7 @@ def drift(schema: Schema, usual: Rows, rows: Rows) -> list[dict[str, Any]]:
     return sorted(found, key=lambda column: column["shift"], reverse=True)
 
 
-def _cells(rows: Rows, key: Key) -> tuple[np.ndarray, float]:
+def cells_of(rows: Rows, key: Key) -> tuple[np.ndarray, float]:
     """The values or items, and the share of rows that have none."""
     values = rows[key]
     if not isinstance(values, np.ndarray):

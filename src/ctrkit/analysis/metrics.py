@@ -141,6 +141,12 @@ def losses(labels: np.ndarray | float, probabilities: np.ndarray) -> np.ndarray:
 
 def grouped_auc(scored: Scored, groups: np.ndarray) -> tuple[float | None, int]:
     """The mean AUC, by weight, of the groups that have both classes; and how many do."""
+    aucs, weights = aucs_by_group(scored, groups)
+    return float(np.average(aucs, weights=weights)) if len(aucs) else None, len(aucs)
+
+
+def aucs_by_group(scored: Scored, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The AUC and the weight of each group that has both classes."""
     ranks = np.unique(scored.scores, return_inverse=True)[1]
     keys, places = np.unique(groups.astype(np.int64) << 32 | ranks, return_inverse=True)
     clicks, others = (
@@ -152,7 +158,5 @@ def grouped_auc(scored: Scored, groups: np.ndarray) -> tuple[float | None, int]:
         np.add.reduceat(amounts, starts)
         for amounts in (clicks * (below(others) - earlier), clicks, others)
     )
-    if not (mixed := (clicks > 0) & (others > 0)).any():
-        return None, 0
-    aucs = won[mixed] / (clicks * others)[mixed]
-    return float(np.average(aucs, weights=(clicks + others)[mixed])), int(mixed.sum())
+    mixed = (clicks > 0) & (others > 0)
+    return won[mixed] / (clicks * others)[mixed], (clicks + others)[mixed]

@@ -4,19 +4,22 @@ An estimate's error is about the sum of the rows' influences on it, so its varia
 their squares. For AUC this is DeLong's method. Weights count as importance, not as repeated rows.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctrkit.analysis.metrics import Scored, below, losses
+from ctrkit.analysis.metrics import Scored, aucs_by_group, below, losses
 
 Z_95 = 1.959964
+_LEAST_GROUPS = 3
 VERDICTS = ("worse", "better", "no different")  # the first that holds is given
 
 
 class Estimate(NamedTuple):
     value: float
-    influences: np.ndarray  # of each row
+    influences: np.ndarray  # of each row, or of each group
 
     def less(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value - other.value, self.influences - other.influences)
@@ -38,20 +41,36 @@ def auc_interval(
 
 
 def paired(ours: Scored, theirs: Scored, groups: np.ndarray | None, tolerance: float) -> Any:
-    """Our metrics less theirs on the same rows, and a verdict that a loss in either decides."""
-    result: dict[str, Any] = {}
+    """Our metrics less theirs on the same rows, and a verdict that a loss in any decides."""
+    estimators: dict[str, Callable[[Scored], Estimate | None]] = {"auc": _auc, "logloss": _logloss}
+    if groups is not None:
+        estimators["grouped_auc"] = partial(_grouped_auc, groups=groups)
+    result: dict[str, Any] = dict.fromkeys(estimators)
     is_worse = is_better = False
-    for name, estimate, sign in (("auc", _auc, 1), ("logloss", _logloss, -1)):
-        own, other = estimate(ours), estimate(theirs)
-        result[name] = None
-        if own and other:
-            difference = own.less(other)
-            interval = difference.interval(groups)
-            result[name] = {"other": other.value, "difference": difference.value}
-            result[name]["interval"] = list(interval)
-            least, most = sorted(sign * end for end in interval)
+    for name, estimate in estimators.items():
+        if (candidate := estimate(ours)) and (baseline := estimate(theirs)):
+            difference = candidate.less(baseline)
+            interval = difference.interval(None if name == "grouped_auc" else groups)
+            result[name] = {
+                "baseline": baseline.value,
+                "candidate": candidate.value,
+                "other": baseline.value,
+                "difference": difference.value,
+                "interval": list(interval),
+            }
+            least, most = sorted(-end if name == "logloss" else end for end in interval)
             is_worse, is_better = is_worse or most < -tolerance, is_better or least > tolerance
     return result | {"verdict": VERDICTS[[is_worse, is_better, True].index(True)]}
+
+
+def _grouped_auc(scored: Scored, groups: np.ndarray) -> Estimate | None:
+    aucs, weights = aucs_by_group(scored, groups)
+    if len(aucs) < _LEAST_GROUPS:
+        return None
+    shares = weights / weights.sum()
+    mean = float(shares @ aucs)
+    # The spread among few groups understates the error. This is close to Student's correction.
+    return Estimate(mean, shares * (aucs - mean) * (1 + 2 / (len(aucs) - 2)))
 
 
 def _auc(scored: Scored) -> Estimate | None:

@@ -9,6 +9,7 @@ from ctrkit import cluster
 from ctrkit.analysis.metrics import Scored, combined, grouped_auc, measure, population
 from ctrkit.analysis.slices import Keys
 from ctrkit.analysis.uncertainty import VERDICTS, paired
+from ctrkit.assessment.gate import RepeatCheck, require_both_classes
 from ctrkit.assessment.logs import Labelled
 from ctrkit.errors import SettingsError
 from ctrkit.features.parser import read_column
@@ -34,7 +35,9 @@ def evaluate(
     keys = [Keys(_column(schema, name)) for name in by]
     keys += [Keys(Column(checked("group", group, str), "category", ""))] if group else []
     also = [own.column.name for own in keys]
+    checks = []
     if other:
+        checks = [RepeatCheck(fitted, "candidate"), RepeatCheck(other, "baseline")]
         names = [",".join(own.targets) for own in (schema, other.encoder.schema)]
         if names[0].casefold() != names[1].casefold():
             raise SettingsError(
@@ -44,7 +47,7 @@ def evaluate(
         may_differ = schema.is_funnel != other.encoder.schema.is_funnel
         also += other_parser.columns if may_differ else other_parser.feature_columns
     pieces, other_pieces = [], []
-    for block, rows in log.blocks(fitted, also):
+    for block, rows in log.blocks(fitted, also, checks):
         pieces.append(scored(rows, fitted.probabilities(rows)))
         if other and may_differ:
             gaps = (np.isnan(own.labels) for own in (rows, Rows(other_parser.read_targets(block))))
@@ -62,6 +65,10 @@ def evaluate(
         if look:
             look(rows)
     ours = _everyones(pieces)
+    if other:
+        require_both_classes(ours, schema.targets, log.name)
+    for check in checks:
+        check.refuse_repeats(log.name)
     if cluster.size > 1:
         keys = [Keys.joined(own.column, cluster.everyones(own.state())) for own in keys]
     groups = keys.pop().groups() if group else None

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctrkit import cluster
+from ctrkit.assessment.gate import RepeatCheck
 from ctrkit.errors import DataError, SettingsError, listing
 from ctrkit.features.parser import Parser
 from ctrkit.features.rows import Rows
@@ -37,15 +38,20 @@ class Labelled:
         names = [path.name for path in data_paths(self.data)] or ["a table"]
         return names[0] + f" and {len(names) - 1} more files" * (len(names) > 1)
 
-    def blocks(self, fitted: Fitted, also: Sequence[str] = ()) -> Iterator[tuple[Block, Rows]]:
-        """The rows are weighted to stand for all impressions."""
+    def blocks(
+        self, fitted: Fitted, also: Sequence[str] = (), checks: Sequence[RepeatCheck] = ()
+    ) -> Iterator[tuple[Block, Rows]]:
+        """The rows are weighted to stand for all impressions. `checks` see them as logged."""
         rate = checked("negative_rate", self.negative_rate, float, {"gt": 0, "le": 1})
         schema = fitted.encoder.schema.with_positive(self.positive)
         source = _own_share(self.data, schema, self.encoding)
         parser, is_empty = Parser(schema, fitted.encoder.coders, labelled=True), True
         source.spelled([name for name in also if name not in parser.columns])
+        also = [*also, *(name for check in checks for name in check.columns_in(source))]
         for block, rows in parser.read_blocks(source, also=also):
             is_empty = False
+            for check in checks:
+                check.add(block, rows)
             yield block, rows.reweighted(1 / rate)
         if not cluster.anyone(not is_empty):
             raise DataError("there are no rows to evaluate")

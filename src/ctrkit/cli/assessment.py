@@ -21,7 +21,7 @@ def evaluate(
     by: By = "",
     group: Group = None,
     against: Annotated[
-        Path | None, typer.Option(help=f"Another model; exit with {WORSE} if this one is worse.")
+        Path | None, typer.Option(help=f"A baseline; exit with {WORSE} if MODEL is worse.")
     ] = None,
     tolerance: Annotated[float, typer.Option(help="A difference too small to count.")] = 0.0,
     negative_rate: NegativeRate = 1.0,

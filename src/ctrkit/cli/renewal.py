@@ -1,5 +1,7 @@
 """The commands that make a newer model from an older one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +18,7 @@ from ctrkit.cli.flags import (
     Quiet,
     with_settings,
 )
-from ctrkit.files import check_output
+from ctrkit.files import check_output, locked
 from ctrkit.settings import UPDATING
 
 Out = Annotated[Path, typer.Option(help="Where to save the new model; it may be MODEL itself.")]
@@ -39,7 +41,10 @@ def update(
         int | None, typer.Option(help="Past this many, the values idle longest lose their rows.")
     ] = None,
     again: Annotated[
-        bool, typer.Option("--again", help="Learn a log even if the model already has.")
+        bool, typer.Option("--again", help="Also learn the rows that the model already has.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Learn the log even if it looks broken.")
     ] = False,
     as_json: Json = False,
     quiet: Quiet = False,
@@ -47,13 +52,12 @@ def update(
 ) -> None:
     """Score a new log, and then learn from it."""
     from ctrkit.cli.show import describe_update, show
-    from ctrkit.io.paths import data_paths
 
-    check_output(out, data_paths(data))
-    updated = ctrkit.load(model).update(
-        data, max_table_rows=max_table_rows, again=again, quiet=quiet, **settings
-    )
-    updated.save(out)
+    with _writing(out, data, quiet):
+        updated = ctrkit.load(model).update(
+            data, max_table_rows=max_table_rows, again=again, force=force, quiet=quiet, **settings
+        )
+        updated.save(out)
     record = updated.summary["updates"][-1]
     show(record | {"model": str(out)}, f"{describe_update(record)}\nSaved {out}.", as_json)
 
@@ -69,13 +73,23 @@ def calibrate(
 ) -> None:
     """Fit a calibrator on recent rows that the model has not learned from."""
     from ctrkit.cli.show import describe_metrics, show
-    from ctrkit.io.paths import data_paths
 
-    check_output(out, data_paths(data))
-    calibrated = ctrkit.load(model).calibrate(
-        data, negative_rate=negative_rate, positive=positive, encoding=encoding
-    )
-    calibrated.save(out)
+    with _writing(out, data, quiet=False):
+        calibrated = ctrkit.load(model).calibrate(
+            data, negative_rate=negative_rate, positive=positive, encoding=encoding
+        )
+        calibrated.save(out)
     before = calibrated.summary["before_calibrating"]
     text = f"{describe_metrics(before, 'rows, without a calibrator')}\nSaved {out}."
     show(before | {"model": str(out)}, text, as_json)
+
+
+@contextmanager
+def _writing(out: Path, data: list[str], quiet: bool) -> Iterator[None]:
+    """From before the model is read, so that a second command builds on the first one's result."""
+    from ctrkit.io.paths import data_paths
+    from ctrkit.reporter import Reporter
+
+    check_output(out, data_paths(data))
+    with locked(out, lambda: Reporter(quiet).say(f"Waiting for another update of {out}.")):
+        yield

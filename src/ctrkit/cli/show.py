@@ -45,13 +45,19 @@ def describe_evaluation(result: Mapping[str, Any]) -> str:
             )
             lines.append(layout.format(printable(own["value"])[:24], f"{own['rows']:,}", *figures))
     if against := result.get("against"):
-        lines += ["", "Less the other model's, with 95% intervals:"]
-        for name in ("auc", "logloss"):
-            if own := against[name]:
-                interval = "{:+.5f} to {:+.5f}".format(*own["interval"])
-                lines.append(f"  {METRICS[name]:<20}{own['difference']:+.5f}  ({interval})")
-        lines.append(f"This model is {against['verdict']}.")
+        lines += ["", *_against(against), f"This model is {against['verdict']}."]
     return "\n".join(lines)
+
+
+def _against(against: Mapping[str, Any]) -> list[str]:
+    layout = "  {:<14}{:>10}{:>11}{:>12}  {}"
+    lines = [layout.format("", "baseline", "candidate", "difference", "95% interval")]
+    for name, title in (("auc", "AUC"), ("grouped_auc", "grouped AUC"), ("logloss", "log loss")):
+        if metric := against.get(name):
+            values = (f"{metric[model]:.5f}" for model in ("baseline", "candidate"))
+            interval = "{:+.5f} to {:+.5f}".format(*metric["interval"])
+            lines.append(layout.format(title, *values, f"{metric['difference']:+.5f}", interval))
+    return lines
 
 
 def describe_explanation(result: Mapping[str, Any]) -> str:
@@ -68,7 +74,10 @@ def describe_explanation(result: Mapping[str, Any]) -> str:
 
 def describe_update(record: Mapping[str, Any]) -> str:
     table = "The table has {table_rows:,} rows: {admitted:,} admitted, {expired:,} expired."
-    return f"{describe_metrics(record, 'new rows, before learning')}\n{table.format(**record)}"
+    lines = [describe_metrics(record, "new rows, before learning"), table.format(**record)]
+    if skipped := record.get("skipped"):
+        lines.append(f"Skipped {skipped:,} rows that the model had already learned.")
+    return "\n".join(lines)
 
 
 def describe_comparison(results: list[dict[str, Any]]) -> str:

@@ -1,47 +1,93 @@
 """Which rows of a log are learned from, and how that log is known again."""
 
 import math
-import zlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from ctrkit.errors import DataError, SettingsError
+from ctrkit.features.fingerprints import MINUTE_SHIFT, FileSums, Fingerprinter
 from ctrkit.features.parser import Parser, read_times
-from ctrkit.features.rows import LABEL, WEIGHT, Rows, list_parts, list_sums
-from ctrkit.features.schema import CODED, Schema
+from ctrkit.features.rows import LABEL, WEIGHT, Rows
+from ctrkit.features.schema import Schema
 from ctrkit.io.source import Block, Source
 from ctrkit.settings import duration
 
+ROW = ("", "row")  # a row's number among those that were seen
 _STRAY_SHARE, _MOST_STRAYS = 0.001, 10_000
+
+
+class Seen(NamedTuple):
+    """The rows of a log that count, with the non-clicks that downsampling dropped."""
+
+    fingerprints: np.ndarray  # of one row in `stride`
+    stride: int = 1
+    runs: Sequence[tuple[str, int]] = ()  # of rows from one file
+    is_early: np.ndarray | None = None  # under a label delay: from a time that was learned
+    # Of each fingerprint, its `ROW`; -1 if downsampling dropped it.
+    numbers: np.ndarray = np.empty(0, np.int32)
+    is_timed: bool = False
+
+    def without(self, numbers: np.ndarray) -> "Seen":
+        """A dropped non-click goes with the row before it, which keeps the click rate as it is."""
+        order = np.argsort((self.fingerprints >> MINUTE_SHIFT) * self.is_timed, kind="stable")
+        ordered, stays = self.numbers[order], np.empty(len(order), bool)
+        nearest = np.maximum.accumulate(np.arange(len(order)) * (ordered >= 0))
+        stays[order] = ~np.isin(ordered[nearest], numbers)
+        return Seen(self.fingerprints[stays], self.stride)
 
 
 @dataclass
 class Tally:
     """What reading a log found."""
 
-    # Of each file: its rows, and a sum over the cells of its clicks. Neither depends on the file's
-    # format, on its order, or on which non-clicks were sampled.
-    rows: Counter[str] = field(default_factory=Counter)
-    sums: Counter[str] = field(default_factory=Counter)
+    seen: Callable[[Schema | None], Seen]  # by the columns of this schema, or by all that were read
+    files: FileSums = field(default_factory=FileSums)
     early: int = 0
     late: int = 0
     until: float | None = None  # the last time whose clicks have all arrived
 
-    def add(self, other: dict[str, Any]) -> None:
-        """The `vars` of another process's."""
-        self.rows.update(other["rows"])
-        self.sums.update(other["sums"])
-        self.early, self.late = self.early + other["early"], self.late + other["late"]
 
-    def marks(self) -> dict[str, str]:
-        """The name of each file that has a click, and of all of them together, by its mark."""
-        files = [("this log", self.rows.total(), self.sums.total())]
-        files += [(name, self.rows[name], total) for name, total in self.sums.items()]
-        return {f"{rows}:{total:x}": name for name, rows, total in files if total}
+class Recorder:
+    """Keeps the hashes of rows on disk. Past `most` rows it takes every second, then fourth..."""
+
+    def __init__(self, schema: Schema, file: IO[bytes], most: float) -> None:
+        self.rows, self._stride, self._most = 0, 1, most
+        self._schema, self._fingerprinter, self._file = schema, Fingerprinter(schema), file
+        self._blocks: list[tuple[int, int]] = []  # the first row taken, and the stride then
+        self._runs: list[tuple[str, int]] = []
+
+    def add(self, block: Block, targets: Rows, numbers: np.ndarray) -> None:
+        self._runs += block.total_by_part(np.ones(len(targets), int)).items()
+        first, self.rows = self.rows, self.rows + len(targets)
+        while self.rows > self._most * self._stride:
+            self._stride *= 2
+        is_taken = np.arange(first, self.rows) % self._stride == 0
+        if len(taken := np.flatnonzero(is_taken)):
+            cells = self._fingerprinter.cells(block.filter(is_taken), targets.take(taken))
+            np.save(self._file, cells)
+            np.save(self._file, numbers[taken])
+            self._blocks.append((first + int(taken[0]), self._stride))
+
+    def seen(self, schema: Schema | None) -> Seen:
+        schema = schema or self._schema
+        fingerprints, numbers = [np.empty(0, np.uint64)], [np.empty(0, np.int32)]
+        self._file.seek(0)
+        for first, stride in self._blocks:
+            taken = slice(-first % self._stride // stride, None, self._stride // stride)
+            cells = np.ascontiguousarray(np.load(self._file)[:, taken])
+            fingerprints.append(self._fingerprinter.combined(cells, schema))
+            numbers.append(np.load(self._file)[taken])
+        seen = Seen(np.concatenate(fingerprints), self._stride, self._runs)
+        return seen._replace(numbers=np.concatenate(numbers), is_timed=bool(schema.time))
+
+
+def thinned(fingerprints: np.ndarray, stride: int, most: float) -> tuple[np.ndarray, int]:
+    while len(fingerprints) > most:
+        fingerprints, stride = fingerprints[::2], 2 * stride
+    return fingerprints, stride
 
 
 def latest_times(source: Source, schema: Schema) -> tuple[np.ndarray, int]:
@@ -70,62 +116,60 @@ def last_settled_time(shares: Sequence[tuple[np.ndarray, int]], label_delay: str
     return float(latest[latest <= latest[-1 - strays] + delay][-1]) - delay
 
 
+@dataclass
 class Intake:
-    def __init__(
-        self,
-        source: Source,
-        parser: Parser,
-        sample_negatives: float,
-        rng: np.random.Generator,
-        until: float | None = None,
-        since: float | None = None,
-    ) -> None:
-        """With `until`, only the times after `since` and up to that one are learned."""
-        self._source, self._parser, self.tally = source, parser, Tally(until=until)
-        self._schema = parser.schema
-        self._share, self._rng, self._since = sample_negatives, rng, since
+    """Reads the rows to learn. With `tally.until`, those are the times up to that one."""
+
+    source: Source
+    parser: Parser
+    tally: Tally
+    recorder: Recorder
+    sample_negatives: float
+    rng: np.random.Generator
+    # To give each row its `ROW`: this process's rank, and the number of processes.
+    numbering: tuple[int, int] | None = None
+    since: float | None = None  # the rows up to this time are left out
+    learned_until: float | None = None
+    is_early: list[np.ndarray] = field(default_factory=list)  # the seen rows up to that time
 
     def read(self) -> Iterator[Rows]:
-        for block, rows in self._parser.read_blocks(self._source, self._select):
-            self.tally.sums.update(block.total_by_part(self._hashes(rows)))
+        for block, rows in self.parser.read_blocks(self.source, self._select):
+            self.tally.files.add(block, rows, self.parser, self._logged)
             yield rows
 
     def _select(self, block: Block, targets: Rows) -> Rows:
         """Give a weight of 0 to the rows that are left out."""
-        tally, kept = self.tally, np.ones(len(targets), bool)
-        tally.rows.update(block.total_by_part(kept.astype(int)))
-        if tally.until is not None:
-            times = read_times(block, self._schema.column(self._schema.time))
-            if np.isnan(times).any():
-                place = block.place(int(np.isnan(times).argmax()))
-                raise DataError(f"{place}: under label_delay, every row needs its time")
-            is_late, is_early = times > tally.until, times <= (self._since or -np.inf)
-            tally.late += int(is_late.sum())
-            tally.early += int(is_early.sum())
-            kept = ~(is_late | is_early)
-        if self._share < 1:
-            has_click = targets[LABEL] > 0
-            kept &= has_click | (self._rng.random(len(kept)) < self._share)
+        self.tally.files.count(block)
+        is_seen = kept = self._in_time(block, targets.weights > 0)
+        logged, has_click = targets, targets[LABEL] > 0
+        if self.sample_negatives < 1:
+            kept = kept & (has_click | (self.rng.random(len(kept)) < self.sample_negatives))
             # An aggregated row with a click stays, and so gives up that share of its non-clicks.
-            targets = targets.reweighted(np.where(has_click, self._share, 1).astype(np.float32))
-        elif tally.until is None:
-            return targets
-        return Rows(targets.columns | {WEIGHT: targets.weights * kept})
+            factors = np.where(has_click, self.sample_negatives, 1).astype(np.float32)
+            targets = targets.reweighted(factors)
+        if self.sample_negatives < 1 or self.tally.until is not None:
+            targets = Rows(targets.columns | {WEIGHT: targets.weights * kept})
+        rank, ranks = self.numbering or (0, 1)
+        numbers = (self.recorder.rows - 1 + is_seen.cumsum()) * ranks + rank
+        numbers = np.where(kept, numbers, -1).astype(np.int32)
+        if len(seen := np.flatnonzero(is_seen)):
+            self.recorder.add(block.filter(is_seen), logged.take(seen), numbers[seen])
+        self._logged = logged.take(np.flatnonzero(targets.weights > 0))
+        return Rows(targets.columns | {ROW: numbers}) if self.numbering else targets
 
-    def _hashes(self, rows: Rows) -> np.ndarray:
-        """For each click, 32 bits that depend on its cells alone; 0 for the other rows."""
-        vocabularies = {c.name: c.vocabulary for c in self._schema.features if c.kind in CODED}
-        clicks, position = np.flatnonzero(rows[LABEL] > 0), self._schema.named("position")
-        total, hashes = np.ones(len(clicks), np.uint32), np.zeros(len(rows), np.int64)
-        for (name, derived), values in rows.columns.items():
-            if name and name != position:
-                own = values.take(clicks)
-                lengths, own = (None, own) if isinstance(own, np.ndarray) else list_parts(own)
-                if name in vocabularies and not derived:
-                    own = self._parser.coders[vocabularies[name]].hashes(own)
-                own = (np.nan_to_num(own) if own.dtype == np.float32 else own).view(np.uint32)
-                if lengths is not None:
-                    own = list_sums(lengths, own)
-                total += own.astype(np.uint32) * np.uint32(zlib.crc32(name.encode()) | 1)
-        hashes[clicks] = total
-        return hashes
+    def _in_time(self, block: Block, counts: np.ndarray) -> np.ndarray:
+        """Marks those of the rows that count whose time it is to be learned."""
+        tally, schema = self.tally, self.parser.schema
+        if tally.until is None:
+            return counts
+        times = read_times(block, schema.column(schema.time))
+        if np.isnan(times).any():
+            place = block.place(int(np.isnan(times).argmax()))
+            raise DataError(f"{place}: under label_delay, every row needs its time")
+        is_late, is_early = times > tally.until, times <= (self.since or -np.inf)
+        tally.late += int(is_late.sum())
+        tally.early += int(is_early.sum())
+        counts = counts & ~(is_late | is_early)
+        if self.learned_until is not None:
+            self.is_early.append(times[counts] <= self.learned_until)
+        return np.asarray(counts)

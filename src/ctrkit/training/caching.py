@@ -1,5 +1,6 @@
 """A source parsed once into a cache, in one process or in several."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,10 +10,12 @@ import numpy as np
 
 from ctrkit import cluster
 from ctrkit.features.cache import Cut, RowCache
-from ctrkit.features.intake import Intake, Tally, last_settled_time, latest_times
+from ctrkit.features.intake import Intake, Recorder, Seen, Tally, last_settled_time, latest_times
+from ctrkit.features.learned import MOST_RECENT, Learned
 from ctrkit.features.parser import Parser
 from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import Rows
+from ctrkit.features.schema import Schema
 from ctrkit.files import scratch_file
 from ctrkit.io.source import Source
 from ctrkit.memory import release_unused
@@ -68,23 +71,56 @@ class Cacher:
         return pooled(blocks, self.settings.cache_dir, None)
 
     def to_learn(
-        self, source: Source, parser: Parser, since: float | None = None
+        self, source: Source, parser: Parser, learned: Learned | None = None
     ) -> tuple[Iterator[Rows], Tally]:
-        """The tally is filled once the rows have all been taken."""
-        settings, schema, tally = self.settings, parser.schema, Tally()
-        share = source.share(cluster.rank, cluster.size)
+        """The tally is filled once the rows have all been taken.
+
+        An update gives what its model has `learned`, and then every row is fingerprinted.
+        """
+        settings, schema = self.settings, parser.schema
+        share, until = source.share(cluster.rank, cluster.size), None
         if settings.label_delay:
             latest = cluster.everyones(latest_times(share, schema))
-            tally.until = last_settled_time(latest, settings.label_delay)
-        sampling = np.random.default_rng([settings.seed, 2, cluster.rank])
-        intake = Intake(share, parser, settings.sample_negatives, sampling, tally.until, since)
+            until = last_settled_time(latest, settings.label_delay)
+        file = self.cleanup.enter_context(scratch_file(settings.cache_dir))
+        recorder = Recorder(schema, file, math.inf if learned else MOST_RECENT)
+
+        def seen(final: Schema | None) -> Seen:
+            is_early = np.concatenate(intake.is_early) if intake.is_early else None
+            return _gathered(recorder.seen(final)._replace(is_early=is_early))
+
+        intake = Intake(
+            share,
+            parser,
+            Tally(seen, until=until),
+            recorder,
+            settings.sample_negatives,
+            np.random.default_rng([settings.seed, 2, cluster.rank]),
+            (cluster.rank, cluster.size) if learned or settings.calibrate else None,
+            *((learned.assumed_until, learned.until) if learned else ()),
+        )
+        tally = Tally(seen, until=until)
 
         def blocks() -> Iterator[Rows]:
-            own = self.reporter.reading(read_ahead(intake.read()))
+            read = self.reporter.reading(read_ahead(intake.read()))
             agree = partial(merge_vocabularies, schema, parser.coders)
-            yield from pooled(own, settings.cache_dir, agree)
-            for counted in cluster.everyones(vars(intake.tally)):
-                tally.add(counted)
+            yield from pooled(read, settings.cache_dir, agree)
+            counted = vars(intake.tally.files), intake.tally.early, intake.tally.late
+            for files, early, late in cluster.everyones(counted):
+                tally.files.merge(files)
+                tally.early, tally.late = tally.early + early, tally.late + late
             self.reporter.left_out(tally)
 
         return blocks(), tally
+
+
+def _gathered(seen: Seen) -> Seen:
+    """The rows of all processes, at one stride."""
+    if cluster.size == 1:
+        return seen
+    stride = max(cluster.everyones(seen.stride))
+    shares = cluster.everyones(
+        [a[:: stride // seen.stride] for a in (seen.fingerprints, seen.numbers)]
+    )
+    fingerprints, numbers = map(np.concatenate, zip(*shares, strict=True))
+    return Seen(fingerprints, stride, numbers=numbers, is_timed=seen.is_timed)

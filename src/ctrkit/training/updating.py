@@ -5,18 +5,21 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from ctrkit.analysis.breakage import broken_columns, broken_labels
 from ctrkit.analysis.metrics import Scored, measure_targets, population
 from ctrkit.errors import DataError, SettingsError, suggestion
 from ctrkit.features.fitting import usual_rows
 from ctrkit.features.growth import Rearranged, compact, expired, grown, widened
-from ctrkit.features.intake import Tally
+from ctrkit.features.intake import ROW, Seen
+from ctrkit.features.learned import Learned
 from ctrkit.features.parser import Parser
 from ctrkit.features.profile import Profile, profile_of
+from ctrkit.features.rows import Rows
 from ctrkit.io.source import Source
 from ctrkit.reporter import Reporter
 from ctrkit.settings import UPDATING, Plan, make_settings
@@ -32,6 +35,14 @@ from ctrkit.training.runtime import training, using_hardware
 # Of the first rate. The other presets train at a high one, whose noise their averaging removes.
 _RATE_SHARES = {"plain": 1.0, "auto": 0.25, "best": 0.25}
 _LEAST_USUAL_ROWS = 1000  # a smaller log says too little of what is usual
+_MOST_HIDDEN_SHARE = 0.01  # of a log's rows, that may be learned twice for want of telling which
+
+
+class _NewRows(NamedTuple):
+    name: str
+    rows: Subset
+    skipped: int
+    learned: Learned  # once the model has learned them
 
 
 def update(
@@ -39,8 +50,10 @@ def update(
     data: Any,
     given: Mapping[str, Any],
     most_rows: int | None,
-    again: bool,
     reporter: Reporter,
+    *,
+    again: bool,
+    force: bool,
 ) -> Fitted:
     """`old` stays as it is."""
     started, log = time.perf_counter(), _settings_of_log(old.plan, given)
@@ -49,11 +62,15 @@ def update(
     encoder = replace(old.encoder, coders=copy.deepcopy(old.encoder.coders))
     with using_hardware(log) as (device, threads), ExitStack() as cleanup:
         cacher = Cacher(log, rng, cleanup, reporter)
-        rows, tally = _new_rows(replace(old, encoder=encoder), data, cacher, again)
+        new = _new_rows(replace(old, encoder=encoder), data, cacher, again)
+        rows = new.rows
         before = replace(old, encoder=widened(encoder))
-        pieces = [scored(own, before.probabilities(own)) for own in rows.unsampled()]
-        metrics = measure_targets(Scored.concatenate(pieces), encoder.schema.targets)
+        pieces = (scored(window, before.probabilities(window)) for window in rows.unsampled())
+        scores = Scored.concatenate(list(pieces))
+        metrics = measure_targets(scores, encoder.schema.targets)
         reporter.validated("before learning", metrics)
+        if not force:
+            _refuse_if_broken(new, before, scores, log.kept_negatives)
 
         profile = profile_of(rows.windows())
         change = grown(before.encoder, profile, rows.windows, log.min_count, threads)
@@ -72,6 +89,7 @@ def update(
     record = {
         **metrics,
         "population": population(log.kept_negatives),
+        "skipped": new.skipped,
         "admitted": int(change.is_new.sum()),
         "expired": encoder.table_rows - fitted.encoder.table_rows,
         "table_rows": fitted.encoder.table_rows,
@@ -81,29 +99,61 @@ def update(
         "training_rows": old.summary["training_rows"] + rows.rows,
         "updates": [*old.summary["updates"], record],
     }
-    return replace(fitted, summary=summary, learned=old.learned.adding(tally))
+    return replace(fitted, summary=summary, learned=new.learned)
 
 
-def _new_rows(model: Fitted, data: Any, cacher: Cacher, again: bool) -> tuple[Subset, Tally]:
+def _new_rows(model: Fitted, data: Any, cacher: Cacher, again: bool) -> _NewRows:
     """Their values join the model's vocabularies."""
-    log, since = cacher.settings, None if again else model.learned.until
+    log, learned = cacher.settings, model.learned
     schema = model.encoder.schema.with_positive(log.positive)
     source = Source(data, schema.expected(), log.encoding)
     parser = Parser(schema, model.encoder.coders, labelled=True, learn=True)
-    blocks, tally = cacher.to_learn(source, parser, since)
+    blocks, tally = cacher.to_learn(source, parser, Learned() if again else learned)
     # The model's statistics and offset stay in the units of its first log.
     kept = model.plan.kept_negatives
-    rows = cacher.cached((own.reweighted(kept / log.kept_negatives) for own in blocks), kept)
-    if not rows.rows:
-        raise DataError(f"{source.name} has no new rows to learn from")
-    if (repeats := model.learned.repeats(tally)) and not again:
+    rows = cacher.cached((block.reweighted(kept / log.kept_negatives) for block in blocks), kept)
+    seen = tally.seen(schema)
+    is_repeat, hidden = learned.repeats(seen, tally.files, schema)
+    new = Seen(seen.fingerprints[~is_repeat])
+    learned = learned.with_rows(new, tally.files.marks(), tally.until)
+    if again and rows.rows:
+        return _NewRows(source.name, rows, 0, learned)
+    skipped = int(is_repeat.sum()) + tally.early
+    if hidden > _MOST_HIDDEN_SHARE * len(is_repeat):
         raise DataError(
-            f"the model has already learned from {repeats[-1]}; "
+            f"the model has already learned about {skipped + hidden:,} rows of {source.name}, and "
+            "remembers too few of them to skip them; take them out, or add --again"
+        )
+    if is_repeat.any():
+
+        def fresh(window: Rows) -> Rows:
+            return window.take(np.flatnonzero(~is_repeat[window[ROW]]))
+
+        rows = cacher.cached(map(fresh, rows.windows()), kept)
+    if skipped and not rows.rows:
+        raise DataError(
+            f"the model has already learned from {source.name}, which has no new rows; "
             "to count its rows a second time, add --again"
         )
-    if since is not None and not tally.early:
+    if not rows.rows:
+        raise DataError(f"{source.name} has no new rows to learn from")
+    if skipped:
+        cacher.reporter.say(f"Skipping {skipped:,} rows that the model has already learned.")
+    elif seen.is_early is not None and not seen.is_early.any():
         cacher.reporter.say("The log starts after the model stopped; rows between stay unlearned.")
-    return rows, tally
+    return _NewRows(source.name, rows, skipped, learned)
+
+
+def _refuse_if_broken(new: _NewRows, model: Fitted, scores: Scored, kept_negatives: float) -> None:
+    encoder, sample = model.encoder, next(new.rows.windows())
+    causes = broken_columns(encoder, sample) + broken_labels(
+        encoder, sample, scores, kept_negatives
+    )
+    if causes:
+        raise DataError(
+            f"{new.name} looks broken: {'; '.join(causes)}. "
+            "The model is unchanged; if the log is right, add --force"
+        )
 
 
 def _continued(
