@@ -47,7 +47,8 @@ def test_every_model_learns_a_new_value(variant):
 )
 def test_growing_changes_no_score_until_it_learns(settings, tmp_path, monkeypatch):
     def rich(log, word):
-        return log.assign(words=[f"{word}{n % 7}:0.5|b:2" for n in range(len(log))])
+        """The weights are alike, because an admitted word gets a scale of its own."""
+        return log.assign(words=[f"{word}{n % 7}:2|b:2" for n in range(len(log))])
 
     model = train(rich(LOG, "old"), **settings)
     new = rich(with_site(NEW, "new", 50, 1), "new")

@@ -1,6 +1,7 @@
 """A trained model."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -202,9 +203,9 @@ class Model:
         """An updated or calibrated model does not replace a file that changed in the meantime."""
         path = Path(path)
         real = path.resolve()
-        with locked(path):
-            known = [files[real] for files in (*self._ancestors, self._files) if real in files]
-            is_successor = any(real in files for files in self._ancestors)
+        known = [files[real] for files in (*self._ancestors, self._files) if real in files]
+        is_successor = any(real in files for files in self._ancestors)
+        with locked(path) if is_successor else nullcontext():
             if is_successor and version_of(path) not in (None, *known):
                 raise ModelFileError(
                     f"{path} has changed since this model was made from it, and saving would lose "

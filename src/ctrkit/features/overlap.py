@@ -10,6 +10,7 @@ import numpy as np
 from ctrkit.features.fingerprints import MINUTE_SHIFT, OUTCOME_BITS
 
 LEAST_SURPRISE = 9.0  # in nats: a coincidence of about 1 in 8,000
+_LEAST_TAIL = 6.0  # in nats
 _LEAST_KEPT_CLICKS = 0.9  # a log that is pulled again gains clicks, but loses few
 _LONGEST_GAP = 12  # in strides; a random sample leaves a longer one once in 160,000 times
 
@@ -89,11 +90,11 @@ class _Table:
         old, new, ratio = self._old, self._new, self._new.sum() / self._old.sum()
         old_pairs, new_pairs = ((a == 2)[b == 0].sum() for a, b in ((old, new), (new, old)))
         chance = 2 * (max(old_pairs * min(ratio, 1), new_pairs / max(ratio, 1)) + unseen_pairs)
-        most = 2 * chance + 4 * math.sqrt(chance)
         is_single = (old == 1) & (new == 1)
         # A daily report lists the same rows by design, and only its outcomes tell the days apart.
         kept, clicks = (counts[is_single].sum() for counts in (self._kept_clicks, self._clicks))
-        if is_single.sum() <= most or (clicks - kept > 1 and kept < _LEAST_KEPT_CLICKS * clicks):
+        lost_clicks = clicks - kept > 1 and kept < _LEAST_KEPT_CLICKS * clicks
+        if lost_clicks or not _exceeds(is_single.sum(), chance):
             return np.zeros(len(self._places), bool)
         is_known = old[self._places] > 0
         # If the repeats lie together, a lone match elsewhere is a fresh row.
@@ -102,7 +103,14 @@ class _Table:
         share = min(max(1 - (old == 1).sum() / old.sum(), 1e-3), 0.9)
         in_run = is_known & (lengths > (LEAST_SURPRISE + math.log(len(runs))) / -math.log(share))
         apart = (is_single[self._places] & ~in_run).sum()
-        return np.asarray(in_run if in_run.any() and apart <= most else is_known)
+        return np.asarray(in_run if in_run.any() and not _exceeds(apart, chance) else is_known)
+
+
+def _exceeds(count: int, chance: float) -> bool:
+    """`chance` is a rough mean. Chernoff's bound on the tail is for when it is far below 1."""
+    if count <= 2 * chance + 4 * math.sqrt(chance):
+        return False
+    return count * (math.log(count / chance) - 1) + chance > _LEAST_TAIL
 
 
 def _paired(old: np.ndarray, new: np.ndarray) -> np.ndarray:
