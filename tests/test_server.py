@@ -25,6 +25,7 @@ from ctrkit.scoring import files
 from ctrkit.scoring.work import Costs, current_budget
 from ctrkit.serving.compatibility import breaking_changes
 from ctrkit.serving.lanes import Lanes
+from ctrkit.serving.options import Options
 from ctrkit.serving.refusal import Refusal
 
 LOG = click_log(600).assign(
@@ -207,7 +208,7 @@ def test_stalled_bodies_crowd_out_only_each_other(server):
 
 
 def test_long_requests_hold_up_no_short_one_and_a_full_queue_answers_503():
-    lanes, release = Lanes(max_work=5, max_queue=4), threading.Event()
+    lanes, release = Lanes(Options(max_queue=4)), threading.Event()
 
     def answer(rows):
         current_budget().expect(rows, 0)
@@ -222,6 +223,8 @@ def test_long_requests_hold_up_no_short_one_and_a_full_queue_answers_503():
         assert (await ask(1), await ask(50)) == (True, False)
         with pytest.raises(Refusal, match="limit of work is 5 s"):
             await ask(6000)
+        with pytest.raises(Refusal, match="lists and objects than the limit of 524,288"):
+            await lanes.run(b"[" + b"[]," * 600_000, Costs(0, 0), answer)
         long.append(ask(1000))
         with pytest.raises(Refusal, match="4 requests are waiting"):
             await ask(1)

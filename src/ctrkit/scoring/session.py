@@ -22,6 +22,8 @@ from ctrkit.scoring.layout import CODES, Layout
 class Session:
     """It keeps the export's content, so it can be pickled or forked after the file is gone."""
 
+    _runtime: Any = None  # a pickle or a forked child opens it on first use
+
     def __init__(self, path: Path, threads: int) -> None:
         model, self.schema, self.broadcast = files.read(path)
         self._path, self._threads = path.resolve(), threads
@@ -32,7 +34,7 @@ class Session:
             _cut(model.graph, self.layout, self.schema.outputs)
             self._graph = model.SerializeToString()
             self._data = {data.name: _mapped(data) for data in files.beside(model, path)}
-            self._runtime: Any = self._open(self._path.parent)
+            self._runtime = self._open(self._path.parent)
         except MemoryError:
             raise
         except Exception as error:  # the runtime's errors have no base class of their own

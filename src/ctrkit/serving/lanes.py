@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from ctrkit.features.schema import Column
 from ctrkit.scorer import Scorer
 from ctrkit.scoring.work import Budget, Costs, OverBudget
+from ctrkit.serving.options import Options
 from ctrkit.serving.refusal import Refusal
 
 Answer = TypeVar("Answer")
@@ -21,6 +22,8 @@ _INLINE, _SHORT = 0.005, 0.1
 # In each of the other two lanes. More would only take the interpreter lock from the event loop.
 _THREADS = 2
 _SECONDS_PER_BYTE = 6e-8  # of parsing, for the densest JSON
+# Lists and objects are the dearest part of JSON, and real requests have far fewer than this.
+_BYTES_PER_BRACKET = 8
 # After a turn of scoring with too little rest, the event loop pauses to accept connections.
 _TURN, _PAUSE = 0.02, 0.002
 _TIMED_ROWS, _TIMED_ITEMS = 64, 64
@@ -29,8 +32,10 @@ _TIMED_ROWS, _TIMED_ITEMS = 64, 64
 class Lanes:
     """A request starts in the quickest lane, and moves on once it proves too much for that."""
 
-    def __init__(self, max_work: float, max_queue: int) -> None:
-        self._max_work, self._max_queue = max_work, max_queue
+    def __init__(self, options: Options) -> None:
+        max_work = self._max_work = options.max_work
+        self._max_queue = options.max_queue
+        self._max_brackets = max(options.max_body, Options.max_body) // _BYTES_PER_BRACKET
         self._lanes = [
             (min(_INLINE, max_work), None),
             (min(_SHORT, max_work), ThreadPoolExecutor(_THREADS)),
@@ -88,7 +93,10 @@ class Lanes:
         self._turn = 0.0
 
     def _in_thread(self, raw: bytes, budget: Budget, answer: Callable[[Any], Answer]) -> Answer:
-        # Parsing never lets go of the interpreter lock, so the others get as long again after it.
+        if raw.count(b"[") + raw.count(b"{") > self._max_brackets:
+            limit = f"the limit of {self._max_brackets:,}"
+            raise Refusal(413, f"the body opens more lists and objects than {limit}")
+        # Parsing never lets go of the interpreter lock, so the others get twice as long after it.
         with self._parsing:
             time.sleep(max(0, self._next_parse - time.perf_counter()))
             started = time.perf_counter()
@@ -97,7 +105,8 @@ class Lanes:
                 body = _parsed(raw)
             finally:
                 gc.enable()
-                self._next_parse = 2 * time.perf_counter() - started
+                ended = time.perf_counter()
+                self._next_parse = ended + 2 * (ended - started)
         with budget:
             return answer(body)
 

@@ -19,7 +19,7 @@ class Worker:
     def __init__(self, options: Options, folder: Path) -> None:
         self.options, self.metrics = options, Metrics(folder)
         self.bodies = Bodies(options.max_body, options.max_queue)
-        self.lanes = Lanes(options.max_work, options.max_queue)
+        self.lanes = Lanes(options)
         self.subscriber = Subscriber(folder, self._take)
         deadline = time.monotonic() + _STARTING_SECONDS
         self.subscriber.poll()
