@@ -90,6 +90,8 @@ def numbers(values: list[Any], column: Column) -> Any:
 
 
 def seconds(value: Any, column: Column) -> float:
+    if value is None:
+        return math.nan
     if type(value) is str and not column.time_format and _ISO.fullmatch(value):
         try:
             time = datetime.fromisoformat(value)

@@ -36,7 +36,7 @@ class Bodies:
                 async for chunk in request.stream():
                     body += chunk
                     self.check_size(len(body))  # one sent in chunks does not state its length
-                    if deadline in self._arriving:
+                    if chunk and deadline in self._arriving:
                         self._heard_from(deadline, len(body))
         except TimeoutError:
             problem = f"the body stalled; it has {_SECONDS} s to arrive, or less on a full server"

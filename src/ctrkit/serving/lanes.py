@@ -26,7 +26,7 @@ _SECONDS_PER_BYTE = 6e-8  # of parsing, for the densest JSON
 _BYTES_PER_BRACKET = 8
 # After a turn of scoring with too little rest, the event loop pauses to accept connections.
 _TURN, _PAUSE = 0.02, 0.002
-_TIMED_ROWS, _TIMED_ITEMS = 64, 64
+_TIMED_ROWS, _TIMED_ITEMS = 128, 32
 
 
 class Lanes:
