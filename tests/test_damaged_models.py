@@ -76,12 +76,13 @@ def header_size(whole):
 
 
 def test_any_changed_byte_is_refused(tmp_path):
-    path, rng = tmp_path / "m.ctr", np.random.default_rng(0)
+    path = tmp_path / "m.ctr"
     state = {"name": "é", "rate": 0.25, "rows": [np.zeros((2, 3), "f"), np.empty((0, 2), "i")]}
     artifact.write(state, path)
     whole = path.read_bytes()
     for at in range(len(whole)):
-        for bits in (1, 3, ord("F") ^ ord("I"), ord(" ") ^ ord("\n"), rng.integers(1, 256)):
+        # These leave the header well formed: another format, another type, other white space.
+        for bits in (1, {ord("2"): 3, ord("F"): 15, ord(" "): 42}.get(whole[at], 128)):
             path.write_bytes(flipped(whole, at, bits))
             with pytest.raises(ModelFileError):
                 artifact.read(path, mapped=at % 2)
@@ -147,6 +148,15 @@ def test_parts_that_contradict_each_other_are_refused(place, change, tmp_path):
     path = rewritten(state, place, change(reduce(getitem, place, state)), tmp_path / "m.ctr")
     with pytest.raises(ModelFileError, match="damaged"):
         ctrkit.load(path)
+
+
+@pytest.mark.parametrize("option", ["attention_layers", "head_dim"])
+def test_a_models_own_setting_cannot_ask_for_all_memory(option, tmp_path):
+    train(click_log(60), model="autoint", epochs=1).save(path := tmp_path / "m.ctr")
+    for size in (10**7, 10**12):
+        rewritten(artifact.read(path), ("settings", "options", option), size, path)
+        with pytest.raises(ModelFileError, match="does not fit its model"):
+            ctrkit.load(path)
 
 
 def mutations(value, rng):

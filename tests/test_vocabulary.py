@@ -74,7 +74,14 @@ def test_hidden_values_keep_their_codes_and_get_their_text_back(rows):
 
 
 def test_hidden_values_whose_32_bit_hashes_collide_stay_distinct():
-    values = pa.array([f"user-{number}" for number in range(300_000)])
+    values = pa.array(np.arange(10**6)).cast(pa.string())
     hiding = Vocabulary(values).showing(np.zeros(len(values), bool))
     codes = hiding.encode(values, grow=False)
     assert len(np.unique(hiding.hashes(codes))) < len(np.unique(codes)) == len(values)
+
+
+def test_text_wins_over_an_equal_digest():
+    whole = Vocabulary(pa.array(["hidden", "shown"]))
+    state = whole.showing(np.array([False, True])).state()
+    clashing = Vocabulary.from_state(state | {"digests": whole.digests(np.array([FIRST_CODE + 1]))})
+    assert clashing.encode(pa.array(["shown"]), grow=False).tolist() == [FIRST_CODE + 1]

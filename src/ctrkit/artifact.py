@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save, save_file
 
-from ctrkit.errors import ModelFileError
+from ctrkit.errors import ModelFileError, needing_memory
 from ctrkit.files import replacing
 
 FORMAT_VERSION = 2
@@ -67,7 +67,8 @@ def read(path: Path, *, mapped: bool = False) -> dict[str, Any]:
 def refusing_damage(path: Path, verdict: str = "is truncated or damaged") -> Iterator[None]:
     """Around code that interprets a file's content, which can fail in any way if that is wrong."""
     try:
-        yield
+        with needing_memory(f"reading {path}", "Free some, or use a machine that has more"):
+            yield
     except (ModelFileError, OSError, MemoryError):
         raise
     except Exception as error:

@@ -5,6 +5,7 @@ import onnxruntime
 from onnx import numpy_helper
 
 from ctrkit.export.graph import Graph, Value
+from ctrkit.features.vocabulary import HIGH_SEED
 from ctrkit.scoring.files import declared
 
 
@@ -15,7 +16,7 @@ def salt(table: int) -> np.int64:
 
 def text_keys(graph: Graph, text: Value) -> Value:
     """What `Vocabulary.digests` gives: 64 bits, since 32 would collide in a large vocabulary."""
-    low, high = (hashed(graph, text, seed) for seed in (0, 1))
+    low, high = (hashed(graph, text, seed) for seed in (0, HIGH_SEED))
     return graph.Add(graph.Mul(high, 1 << 32), low)
 
 

@@ -11,6 +11,8 @@ from ctrkit.jit import inline, kernel, signed, unsigned
 from ctrkit.simd import prefetch
 
 UNKNOWN_CODE, MISSING_CODE, FIRST_CODE = 0, 1, 2
+# Of a digest's high half. With a seed near the low half's 0, the two would often collide together.
+HIGH_SEED = 0x5BD1E995
 
 # A missing value's spelling fits in one integer, which is quicker to compare than text.
 _MISSING_WORDS = tuple(int.from_bytes(word.encode(), "big") for word in MISSING)
@@ -47,7 +49,7 @@ class Vocabulary:
     def values(self) -> pa.Array:
         """The text of each code from `FIRST_CODE` on, which for a hidden value is empty."""
         values = _strings(self._offsets[: self._size + 1], self._bytes)
-        if not self._recalled:
+        if self._recalled is None:
             return values
         recalled, sources = self._recalled.values(), np.arange(self._size)
         sources[self._find(recalled) - FIRST_CODE] = self._size + np.arange(len(recalled))
@@ -110,11 +112,11 @@ class Vocabulary:
         return self._hashes(codes, 0)
 
     def digests(self, codes: np.ndarray) -> np.ndarray:
-        """For each code, MurmurHash3 of its value: with seed 1 in the high half, and 0 in the low.
+        """For each code, 64 bits: MurmurHash3 of its value with `HIGH_SEED`, then with seed 0.
 
         The reserved codes count as empty text.
         """
-        return self._hashes(codes, 1).astype(np.int64) << 32 | self._hashes(codes, 0)
+        return self._hashes(codes, HIGH_SEED).astype(np.int64) << 32 | self.hashes(codes)
 
     @classmethod
     def _of(cls, values: pa.Array, digests: np.ndarray) -> "Vocabulary":
@@ -322,6 +324,7 @@ def _look_up(
         prefetch(slots, spans[min(cell + 8, len(spans) - 1), 2] & mask)
         start, length, hashed = spans[cell, 0], spans[cell, 1] - spans[cell, 0], spans[cell, 2]
         code, slot = UNKNOWN_CODE if length else MISSING_CODE, hashed & mask
+        by_digest = UNKNOWN_CODE  # counts only if no text matches
         while code == UNKNOWN_CODE and slots[unsigned(slot)]:
             entry = signed(slots[unsigned(slot)])
             position = (entry & _LOW_BITS) - 1
@@ -331,12 +334,14 @@ def _look_up(
                 while same and at < length:
                     same = stored[unsigned(first + at)] == data[unsigned(start + at)]
                     at += 1
-                if not same and offsets[unsigned(position + 1)] == first:
-                    high = digests[unsigned(position)] >> 32 & _LOW_BITS
-                    same = high == _murmur3(data, start, start + length, 1)
                 if same:
                     code = FIRST_CODE + position
+                elif offsets[unsigned(position + 1)] == first:
+                    high = digests[unsigned(position)] >> 32 & _LOW_BITS
+                    if high == _murmur3(data, start, start + length, HIGH_SEED):
+                        by_digest = FIRST_CODE + position
             slot = slot + 1 & mask
+        code = by_digest if code == UNKNOWN_CODE else code
         if code == UNKNOWN_CODE and grow:
             first = offsets[size]
             for at in range(length):
@@ -357,7 +362,7 @@ def _hash_stored(
         if position >= 0:
             start, end = offsets[position], offsets[position + 1]
         if position >= 0 and start == end:
-            hashes[at] = digests[position] >> 32 * seed & _LOW_BITS
+            hashes[at] = digests[position] >> (32 if seed else 0) & _LOW_BITS
         else:
             hashes[at] = _murmur3(stored, start, end, seed)
 

@@ -20,13 +20,14 @@ from ctrkit.features.learned import Learned
 from ctrkit.features.rows import Rows
 from ctrkit.features.schema import each_target
 from ctrkit.models.registry import MODELS, checked_options, declared_options
-from ctrkit.settings import Plan
+from ctrkit.settings import Count, Plan
 from ctrkit.training.integrity import read_checked
 from ctrkit.training.loop import Loop
 from ctrkit.training.predictor import Predictor, mean_logits
 
 # Members may differ in these settings.
 OWN_SETTINGS = ("penalty", "unknown_prior")
+_LARGEST_COUNT = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,7 @@ def read_fitted(path: Path) -> Fitted:
             f"{path} holds the model {plan.model!r}; call ctrkit.register for it, then load"
         )
     with artifact.refusing_damage(path, "is damaged, or does not fit its model"):
-        defaults = {name: option.default for name, option in declared_options(plan.model).items()}
-        checked_options(plan.model, {n: v for n, v in plan.options.items() if v != defaults[n]})
+        _check_options(plan)
         members = []
         for saved, optimizer in zip(state["members"], state["optimizers"], strict=True):
             with _AllocationLimit(saved["network"].values()):
@@ -100,6 +100,16 @@ def read_fitted(path: Path) -> Fitted:
         calibrators = [Calibrator(**saved) for saved in state["calibrators"]]
         rest = state["optimizers"], state["summary"], calibrators, Learned(**state["learned"])
         return Fitted(plan, encoder, members, *rest)
+
+
+def _check_options(plan: Plan) -> None:
+    declared = declared_options(plan.model)
+    given = {name: value for name, value in plan.options.items() if value != declared[name].default}
+    checked_options(plan.model, given)
+    for name, value in given.items():
+        # A constructor may make a list this long before it allocates any tensor.
+        if declared[name].annotation == Count and value > _LARGEST_COUNT:
+            raise ValueError(f"its {name} is {value}")
 
 
 class _AllocationLimit(TorchFunctionMode):

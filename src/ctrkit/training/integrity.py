@@ -126,6 +126,9 @@ def _checked_plan(saved: dict[str, Any]) -> Plan:
 
 
 def _checked_schema(saved: dict[str, Any]) -> Schema:
+    for described in saved["columns"]:
+        # A column that looked like a vector but was declared otherwise may have kept its length.
+        described["length"] *= described["kind"] == "vector"
     schema = TypeAdapter(Schema).validate_json(json.dumps(saved), strict=True)
     names = {column.name for column in schema.columns}
     _require(len(names) == len(schema.columns) and schema.features, "the list of columns")
@@ -134,7 +137,7 @@ def _checked_schema(saved: dict[str, Any]) -> Schema:
     _require(schema.time in {None, *names} and math.isfinite(schema.first_time), "the event time")
     for column in schema.inputs:
         what = f"column {column.name!r}"
-        _require(column.separator and (column.kind != "number" or not column.length), what)
+        _require(column.separator, what)
         if column.shares is not None:
             first = schema.column(column.shares)
             _require(first.shares == first.name and {column.kind, first.kind} <= {*CODED}, what)
@@ -317,4 +320,9 @@ def _check_summary(summary: dict[str, Any]) -> None:
 def _check_learned(learned: dict[str, Any]) -> None:
     what = "the record of learned rows"
     _require(all(type(mark) is str for mark in learned["marks"]), what)
-    _number(0 if learned["until"] is None else learned["until"], what)
+    for time in (learned["until"], learned.get("unrecorded_until")):
+        _number(0 if time is None else time, what)
+    if "recent" in learned:
+        _array(learned["older"], what, np.uint64)
+        _integer(learned["last"], what, 0, len(_array(learned["recent"], what, np.uint64)))
+        _integer(learned["stride"], what, 1, 2**40)
