@@ -41,6 +41,7 @@ class Settings:
     weight: str | None = _setting(None, "Column of row weights.")
     impressions: str | None = _setting(None, "Column of impressions; the label then counts clicks.")
     time: str | None = _setting(None, "Column of event times; the latest rows are held out.")
+    group: str | None = _setting(None, "Column of request or session ids; found if unset.")
     position: str | None = _setting(None, "Column of slots; learned, then held fixed in scoring.")
     categorical: Names = _setting((), "Columns to read as categories.")
     numeric: Names = _setting((), "Columns to read as numbers.")
@@ -157,6 +158,7 @@ READING = (
     "weight",
     "impressions",
     "time",
+    "group",
     "position",
     "categorical",
     "numeric",

@@ -6,7 +6,7 @@ chunk and is shuffled again, so a sorted log costs one write and no more memory 
 
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
@@ -103,6 +103,19 @@ class RowCache:
             columns.append(starts)
         matrix = np.stack(columns).T.copy().take(order, axis=0)
         self._chunks.append(_Chunk(len(rows), self._write(matrix), self._write(items)))
+
+    def rewrite(self, key: Key, values_of: Callable[[Rows], np.ndarray]) -> None:
+        """Replace one column of every row, in place."""
+        self.flush()
+        for number in self._stored_chunks():
+            window = Window([Slice(number, 0, self._chunks[number].rows)], None, None)
+            matrix, items = self._cells_of(window.slices)
+            rows = self._rows_of(matrix, items, np.arange(len(matrix)), window)
+            matrix[:, list(self._types).index(key)] = values_of(rows).view(np.int32)
+            RowCache._store(self, self._chunks[number].start, matrix)
+
+    def _stored_chunks(self) -> range:
+        return range(len(self._chunks))
 
     def windows(
         self, rng: np.random.Generator | None = None, *, where: Cut | None = None

@@ -19,6 +19,7 @@ from ctrkit.features.rows import LABEL, Key, Rows, numbers_key
 from ctrkit.features.schema import Column, Schema
 from ctrkit.features.vocabulary import FIRST_CODE
 from ctrkit.settings import Names
+from ctrkit.threads import thread_map
 
 Windows = Callable[[], Iterable[Rows]]
 _MOST_TABLE_ROWS = 2**31 - 1
@@ -53,18 +54,33 @@ def parts_of(schema: Schema, profile: Profile) -> dict[str, Part]:
 
 
 def fit_encoder(
-    schema: Schema, coders: Coders, profile: Profile, windows: Windows, recipe: Recipe, threads: int
+    schema: Schema,
+    coders: Coders,
+    profile: Profile,
+    windows: Windows,
+    recipe: Recipe,
+    threads: int,
+    held_out_from: float,
 ) -> Encoder:
     parts, keys = parts_of(schema, profile), _keys(schema)
     counts = value_counts(schema, profile)
     fields = [_field(column, key, coders, counts, profile, recipe) for column, key in keys]
     counted: list[tuple[Key, list[Part]]] = []
     if recipe.statistics:
-        counted += [(key, [Part(key, None)]) for c, key in keys if c.kind != "vector"]
+        # Out of fold, a group's own column would never find a count.
+        recurring = [key for c, key in keys if c.kind != "vector" and c.name not in schema.groups]
+        counted += [(key, [Part(key, None)]) for key in recurring]
     counted += [((n, "combined"), _combination(n, parts).parts) for n in recipe.combinations]
     targets = range(len(schema.targets))
     if plans := [(key, Combination(own), target) for key, own in counted for target in targets]:
-        fields += fit_statistics(plans, windows, bool(schema.time), threads)
+        fields += fit_statistics(
+            plans,
+            windows,
+            bool(schema.time),
+            threads,
+            new_rows=profile.rows,
+            held_out_from=held_out_from,
+        )
     for name in recipe.crosses:
         key, combination = (name, "cross"), _combination(name, parts)
         seen = combined_counts(key, combination, windows)
@@ -100,18 +116,15 @@ def within_limit(encoder: Encoder) -> Encoder:
 
 
 def limited_to(
-    encoder: Encoder, profile: Profile, windows: Windows, min_count: int, threads: int
+    encoder: Encoder,
+    profile: Profile,
+    windows: Windows,
+    held_out: Windows,
+    min_count: int,
+    threads: int,
 ) -> Encoder:
     """An encoder for the same table that knows only these rows, so that the rest can validate."""
-    plans = [
-        (field.key, Combination(field.combination.parts), field.target)
-        for field in encoder.fields
-        if isinstance(field, Statistic)
-    ]
-    refitted = iter(
-        fit_statistics(plans, windows, bool(encoder.schema.time), threads) if plans else ()
-    )
-
+    rest = list(held_out())
     counts = value_counts(encoder.schema, profile)
 
     def limited(field: Field) -> Field:
@@ -121,9 +134,9 @@ def limited_to(
             )
         if isinstance(field, Category):
             return field.limited_to(counts[field.key], min_count)
-        return next(refitted) if isinstance(field, Statistic) else field
+        return field.without(rest) if isinstance(field, Statistic) else field
 
-    return replace(encoder, fields=[limited(field) for field in encoder.fields])
+    return replace(encoder, fields=thread_map(limited, encoder.fields, threads))
 
 
 def _keys(schema: Schema) -> list[tuple[Column, Key]]:

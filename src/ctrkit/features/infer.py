@@ -9,7 +9,10 @@ import pyarrow as pa
 
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.features import cells
-from ctrkit.features.kinds import as_declared, infer_column, name_words, with_time_format
+from ctrkit.features.event_time import event_time, without_repeated_dates
+from ctrkit.features.groups import group_candidates
+from ctrkit.features.kinds import as_declared, infer_column, with_time_format
+from ctrkit.features.names import is_group
 from ctrkit.features.parser import read_times
 from ctrkit.features.schema import CODED, DECLARED, Column, Kind, Schema
 from ctrkit.io.part import Expected
@@ -19,8 +22,6 @@ from ctrkit.settings import Names, Settings
 SAMPLE_ROWS = 30_000
 _SAMPLE_CELLS = 4_000_000
 _SAMPLE_BYTES = 64 << 20
-_ATTRIBUTE_WORDS = {"birth", "birthday", "birthdate", "dob", "signup", "registered", "joined"}
-_ATTRIBUTE_WORDS |= {"registration", "release", "released", "published", "expiry", "expires"}
 
 
 def open_training_data(data: Any, settings: Settings) -> Source:
@@ -28,6 +29,16 @@ def open_training_data(data: Any, settings: Settings) -> Source:
 
 
 def infer_schema(source: Source, settings: Settings) -> Schema:
+    return infer(source, settings)[0]
+
+
+def reading_of(model: str | None) -> tuple[bool, bool]:
+    """Whether a model reads its labels as a funnel, and a shared list as a history."""
+    return model == "esmm", model == "din"
+
+
+def infer(source: Source, settings: Settings) -> tuple[Schema, list[str]]:
+    """The schema, and the columns that all the rows may yet show to be groups."""
     labels = [settings.label] if settings.label in source.columns else settings.labels
     labels, histories = list(dict.fromkeys(source.spelled(labels))), _histories(source, settings)
     kinds = _declared_kinds(source, settings, labels, list(histories))
@@ -36,10 +47,14 @@ def infer_schema(source: Source, settings: Settings) -> Schema:
     labels = labels or [name for name, kind in kinds.items() if kind == "label"]
     if len(labels) > 1 and settings.impressions:
         raise SettingsError("several labels take no --impressions; use --weight")
-    sample = _sample(source, features or source.columns, labels)
+    # Leaving a request's id out does not make its rows independent. libsvm's qid is its tag.
+    unread = [
+        n for n, kind in kinds.items() if kind == "ignored" and (is_group(n) or n in source.roles)
+    ]
+    sample = _sample(source, [*features, *filter(source.has, unread)] or source.columns, labels)
     columns = []
     for name in source.columns:
-        if name not in sample:
+        if name not in sample or name in unread or kinds.get(name) == "group":
             columns.append(Column(name, kinds[name], DECLARED))
             continue
         column = infer_column(name, sample[name])
@@ -51,9 +66,12 @@ def infer_schema(source: Source, settings: Settings) -> Schema:
             column = with_time_format(column, sample[name], settings.time_format)
         columns.append(column)
     columns = _sharing(columns, settings.shared, histories, source)
-    schema = Schema(tuple(columns), time or _sole_event_time(columns, sample))
-    schema = replace(schema, targets=tuple(labels), is_funnel=settings.model == "esmm")
-    if settings.model == "din" and not histories:
+    is_funnel, finds_histories = reading_of(settings.model)
+    groups = tuple(name for name, kind in kinds.items() if kind == "group")
+    schema = Schema(tuple(columns), targets=tuple(labels), is_funnel=is_funnel, groups=groups)
+    schema = replace(schema, time=time or event_time(schema, sample))
+    schema = without_repeated_dates(schema, sample, source.partitions)
+    if finds_histories and not histories:
         histories = _shared_lists(columns)
     for name, candidate in histories.items():
         if (kind := schema.column(candidate).kind) not in ("category", "id"):
@@ -61,7 +79,7 @@ def infer_schema(source: Source, settings: Settings) -> Schema:
         schema = schema.changed(name, candidate=candidate, reason=f"a history for {candidate!r}")
     if schema.time:
         schema = replace(schema, first_time=_first_time(source, schema.column(schema.time)))
-    return schema.with_positive(settings.positive)
+    return schema.with_positive(settings.positive), group_candidates(schema, sample)
 
 
 def _histories(source: Source, settings: Settings) -> dict[str, str]:
@@ -95,6 +113,7 @@ def _declared_kinds(
         "weight": [settings.weight] if settings.weight else [],
         "impressions": [settings.impressions] if settings.impressions else [],
         "position": [settings.position] if settings.position else [],
+        "group": [settings.group] if settings.group else [],
         "category": settings.categorical,
         "number": settings.numeric,
         "list": [*settings.lists, *histories],
@@ -106,7 +125,7 @@ def _declared_kinds(
     kinds: dict[str, Kind] = {}
     for kind, names in declared.items():
         for name in source.spelled(names):
-            if kinds.setdefault(name, kind) != kind:
+            if kinds.setdefault(name, kind) != kind and (kinds[name], kind) != ("group", "ignored"):
                 raise SettingsError(f"column {name!r} is declared as both {kinds[name]} and {kind}")
     for name, role in source.roles.items():
         is_taken = role in kinds.values()
@@ -176,15 +195,3 @@ def _first_time(source: Source, column: Column) -> float:
         if len(known := seconds[~np.isnan(seconds)]):
             return float(known[0])
     return 0.0
-
-
-def _sole_event_time(columns: list[Column], sample: dict[str, pa.Array]) -> str | None:
-    """Every event has a time, so a column with gaps, or named like a birthday, is not it."""
-    times = [
-        column.name
-        for column in columns
-        if column.kind == "timestamp"
-        and not sample[column.name].null_count
-        and not _ATTRIBUTE_WORDS.intersection(name_words(column.name))
-    ]
-    return times[0] if len(times) == 1 else None

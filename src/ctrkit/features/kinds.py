@@ -10,23 +10,9 @@ import pyarrow.compute as pc
 
 from ctrkit.errors import DataError
 from ctrkit.features import cells, lists
+from ctrkit.features.names import ID_WORDS, NUMBERED_WORDS, name_words
 from ctrkit.features.schema import DECLARED, Column, Kind
 
-_ID_WORDS = {
-    "id",
-    "uid",
-    "uuid",
-    "guid",
-    "key",
-    "code",
-    "hash",
-    "zip",
-    "zipcode",
-    "postcode",
-    "sku",
-}
-_ENTITY_WORDS = {"user", "item", "ad", "campaign", "advertiser", "publisher", "site", "app", "ip"}
-_ENTITY_WORDS |= {"device", "os", "browser", "channel", "country", "city", "region", "category"}
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch"}
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 _INTEGER = r"^[+-]?\d+(\.0*)?$"
@@ -129,7 +115,7 @@ def _integer_kind(name: str, values: np.ndarray, counts: np.ndarray) -> tuple[Ki
     order = np.argsort(values)
     values, counts = values[order], counts[order]
     low, high = values[0], values[-1]
-    if _ID_WORDS.intersection(words[-1:]) or "".join(words).removesuffix("id") in _ENTITY_WORDS:
+    if ID_WORDS.intersection(words[-1:]) or "".join(words).removesuffix("id") in NUMBERED_WORDS:
         return "id", "integers, named like an id"
     if _TIME_WORDS.intersection(words) and any(
         low / unit > 3e8 and high / unit < 5e9 for unit in (1, 1e3, 1e6, 1e9)
@@ -169,7 +155,3 @@ def with_time_format(column: Column, text: pa.Array, time_format: str | None) ->
             "--time-format '%d/%m/%Y %H:%M:%S', or declare the column with --categorical"
         )
     return column
-
-
-def name_words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]

@@ -18,6 +18,7 @@ from ctrkit.features.rows import (
     Key,
     Rows,
     Values,
+    group_key,
     list_array,
     numbers_key,
     target_key,
@@ -54,7 +55,13 @@ class Parser:
     """
 
     def __init__(
-        self, schema: Schema, coders: Coders, *, labelled: bool, learn: bool = False
+        self,
+        schema: Schema,
+        coders: Coders,
+        *,
+        labelled: bool,
+        learn: bool = False,
+        groups: Sequence[str] = (),
     ) -> None:
         names = schema.targets if labelled else ()
         self.labels = {name: LabelReader(schema.label_values, len(names) > 1) for name in names}
@@ -67,6 +74,7 @@ class Parser:
         self.schema = schema
         if learn and schema.time:
             self._readers.append((schema.time, partial(self._order, schema.column(schema.time))))
+        self._readers += [(name, partial(_group, name)) for name in groups]
 
     @property
     def feature_columns(self) -> list[str]:
@@ -167,6 +175,15 @@ def read_times(block: Block, column: Column) -> np.ndarray:
     return read_column(
         block, column.name, partial(cells.as_seconds, time_format=column.time_format)
     )
+
+
+def group_hashes(raw: pa.Array) -> np.ndarray:
+    """A group never recurs, so it needs no vocabulary. Two that collide only share a fold."""
+    return Hashing(2**31 - 1 - FIRST_CODE).encode(cells.as_text(raw), grow=False)
+
+
+def _group(name: str, raw: pa.Array) -> dict[Key, Values]:
+    return {group_key(name): group_hashes(raw)}
 
 
 def held_code(position: Column, coders: Coders) -> np.ndarray:

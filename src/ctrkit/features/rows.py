@@ -12,8 +12,8 @@ Values: TypeAlias = Any  # a NumPy array, or an Arrow array of lists
 # A column's name and what was derived from it, such as ("seen_at", "hour").
 Key = tuple[str, str]
 LABEL, WEIGHT = ("", "label"), ("", "weight")
-# What can order the rows for a split: the time of the event, or a number drawn at random.
-TIME, LOT = ("", "time"), ("", "lot")
+# The time of the event, the row's place in the input, and what decides its fold (see `lots`).
+TIME, ORDER, LOT = ("", "time"), ("", "order"), ("", "lot")
 NUMBERS = "numbers"
 
 
@@ -99,6 +99,11 @@ class Rows:
 def target_key(target: int) -> Key:
     """Only where there are several. `LABEL` is then the first, with 0 for missing."""
     return "", f"target {target}"
+
+
+def group_key(column: str) -> Key:
+    """Of the hashes of a column's values, which tell a row's group."""
+    return "", f"group {column}"
 
 
 def numbers_key(key: Key) -> Key:

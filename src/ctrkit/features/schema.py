@@ -10,7 +10,7 @@ from ctrkit.errors import SettingsError, suggestion
 from ctrkit.io.part import Expected
 
 Feature = Literal["category", "id", "number", "list", "weighted list", "vector", "timestamp"]
-Kind = Feature | Literal["label", "weight", "impressions", "position", "ignored"]
+Kind = Feature | Literal["label", "weight", "impressions", "position", "group", "ignored"]
 CODED = ("category", "id", "list", "weighted list")
 DECLARED = "declared"
 PROBABILITY = "probability"
@@ -50,6 +50,8 @@ class Schema:
     first_time: float = 0.0  # counted from here, times fit float32 finely enough to order rows
     targets: tuple[str, ...] = ()  # the labels, in the user's order
     is_funnel: bool = False  # whether each target implies the one before it
+    # Columns whose values mark related rows. Each lies within the next, as requests in sessions.
+    groups: tuple[str, ...] = ()
 
     @property
     def features(self) -> list[Column]:
@@ -98,14 +100,16 @@ class Schema:
         unknown = ("label", "weight", "impressions", "position")
         layouts = {
             tuple(column.name for column in self.columns if column.kind not in absent): None
-            for absent in ((), unknown[:1], unknown[:3], unknown)
+            for absent in ((), unknown[:1], unknown[:3], unknown, (*unknown, "group"))
         }
         return Expected([column.name for column in self.features], list(layouts))
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Schema":
         columns = tuple(Column(**column) for column in saved["columns"])
-        tuples: dict[str, Any] = {name: tuple(saved[name]) for name in ("label_values", "targets")}
+        tuples: dict[str, Any] = {
+            name: tuple(saved.get(name, ())) for name in ("label_values", "targets", "groups")
+        }
         tuples["columns"] = columns
         return cls(**saved | tuples)
 

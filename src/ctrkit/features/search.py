@@ -1,7 +1,7 @@
 """Find the combinations of columns whose click rates tell something that the columns do not.
 
-This is boosting on a sample. A candidate predicts each row's residual from the other rows that
-share its values, and is worth the loss that this removes. A chosen one is added to the running
+This is boosting on a sample. A candidate predicts each row's residual from the rows of other lots
+that share its values, and is worth the loss that this removes. A chosen one is added to the running
 prediction, and becomes the stem of longer candidates.
 """
 
@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ctrkit.features.combination import KeyIndex, Part, combine
-from ctrkit.features.rows import LABEL, Rows
-from ctrkit.jit import kernel, unsigned
+from ctrkit.features.rows import LABEL, LOT, Rows
+from ctrkit.jit import inline, kernel, unsigned
 from ctrkit.settings import Names
 from ctrkit.threads import thread_map
 
@@ -28,6 +28,7 @@ _LEAST_GAIN = 8.0
 class _Booster:
     def __init__(self, rows: Rows, parts: dict[str, Part]) -> None:
         self._labels, self._weights = rows[LABEL], rows.weights / rows.weights.mean()
+        self._bounds = np.flatnonzero(np.diff(rows[LOT], prepend=-np.inf, append=np.inf))
         self._buckets = {name: part.buckets(rows) for name, part in parts.items()}
         rate = np.clip(np.average(self._labels, weights=self._weights), 1e-6, 1 - 1e-6)
         self._logits = np.full(len(rows), math.log(rate / (1 - rate)), np.float32)
@@ -45,7 +46,7 @@ class _Booster:
     def _fit(self, names: Names) -> tuple[float, float, np.ndarray]:
         index = KeyIndex()
         codes = index.encode(combine([self._buckets[name] for name in names]), grow=True)
-        return _leave_one_out(codes, len(index), self._residuals, self._curvatures)
+        return _leave_lot_out(codes, len(index), self._bounds, self._residuals, self._curvatures)
 
     def _differentiate(self) -> None:
         chances = 1 / (1 + np.exp(-self._logits.clip(-15, 15)))
@@ -56,7 +57,7 @@ class _Booster:
 def find_combinations(rows: Rows, parts: dict[str, Part], most: int, threads: int) -> Names:
     if len(parts) < 2 or not len(rows):
         return ()
-    booster = _Booster(rows, parts)
+    booster = _Booster(rows.take(np.argsort(rows[LOT], kind="stable")), parts)
 
     def scored(candidates: list[Names]) -> dict[Names, float]:
         return dict(zip(candidates, thread_map(booster.gain, candidates, threads), strict=True))
@@ -85,17 +86,31 @@ def find_combinations(rows: Rows, parts: dict[str, Part], most: int, threads: in
 
 
 @kernel
-def _leave_one_out(codes: Any, size: int, residuals: Any, curvatures: Any) -> Any:
-    """Each row's Newton step from its group's other rows, the best scale for them, and the gain."""
+def _leave_lot_out(codes: Any, size: int, bounds: Any, residuals: Any, curvatures: Any) -> Any:
+    """The gain and the best scale of each row's Newton step, and those steps.
+
+    A step comes from the rows with the same code outside the row's lot. Lots lie between `bounds`.
+    """
     sums = np.zeros((size, 2), np.float64)
-    for at in range(len(codes)):
-        sums[unsigned(codes[at]), 0] += residuals[at]
-        sums[unsigned(codes[at]), 1] += curvatures[at]
+    _add_rows(sums, codes, residuals, curvatures, 0, len(codes), 1.0)
     steps, slope, bend = np.empty(len(codes), np.float32), 0.0, 1e-12
-    for at in range(len(codes)):
-        code = unsigned(codes[at])
-        steps[at] = (sums[code, 0] - residuals[at]) / (sums[code, 1] - curvatures[at] + _SMOOTHING)
-        slope += residuals[at] * steps[at]
-        bend += curvatures[at] * steps[at] ** 2
+    for lot in range(len(bounds) - 1):
+        first, last = bounds[lot], bounds[lot + 1]
+        _add_rows(sums, codes, residuals, curvatures, first, last, -1.0)
+        for at in range(unsigned(first), unsigned(last)):
+            code = unsigned(codes[at])
+            steps[at] = sums[code, 0] / (sums[code, 1] + _SMOOTHING)
+            slope += residuals[at] * steps[at]
+            bend += curvatures[at] * steps[at] ** 2
+        _add_rows(sums, codes, residuals, curvatures, first, last, 1.0)
     scale = min(max(slope / bend, 0.0), 2.0)
     return scale * slope - scale**2 * bend / 2, scale, steps
+
+
+@inline
+def _add_rows(
+    sums: Any, codes: Any, residuals: Any, curvatures: Any, first: int, last: int, sign: float
+) -> None:
+    for at in range(unsigned(first), unsigned(last)):
+        sums[unsigned(codes[at]), 0] += sign * residuals[at]
+        sums[unsigned(codes[at]), 1] += sign * curvatures[at]

@@ -1,7 +1,7 @@
 """What every kind of input has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 
@@ -36,6 +36,7 @@ class Part(ABC):
     columns: list[str]
     # The columns that the format itself marks as "label", "weight" or "ignored".
     roles: Mapping[str, str] = {}
+    partitions: Collection[str] = ()  # the columns that its folders' names add
     # Whether a row names only the columns that it fills. `batches` then takes any name.
     omits_empty = False
     _start: int = 0

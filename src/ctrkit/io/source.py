@@ -67,6 +67,7 @@ class Source:
         named = [part for part in self.parts if part.omits_empty or part is self.parts[0]]
         self.columns = list(dict.fromkeys(name for part in named for name in part.columns))
         self.roles = {name: role for part in named for name, role in part.roles.items()}
+        self.partitions = self.parts[0].partitions
         limit_columns(self.name, len(self.columns))
 
     def share(self, rank: int, ranks: int) -> "Source":
@@ -78,6 +79,11 @@ class Source:
         share, sizes = copy(self), [path.stat().st_size for path in self._paths]
         share.parts = share_of(self.parts, sizes, rank, ranks)
         return share
+
+    def has(self, name: str) -> bool:
+        """Whether every part can give this column."""
+        columns = (self.columns if part.omits_empty else part.columns for part in self.parts)
+        return all(spellings_in([name], names)[name] for names in columns)
 
     def spelled(self, names: Sequence[str]) -> list[str]:
         return _required(names, self.name, self.columns)

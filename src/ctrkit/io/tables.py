@@ -32,7 +32,7 @@ class ParquetFile(Part):
             for key, equals, value in folders
             if key and equals and unquote(key) not in stored
         }
-        self.columns = [*stored, *self._keys]
+        self.columns, self.partitions = [*stored, *self._keys], list(self._keys)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         from pyarrow import parquet

@@ -1,9 +1,9 @@
 """Raw data to cached training and validation rows."""
 
 import math
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,11 +13,13 @@ from ctrkit import cluster
 from ctrkit.analysis.suspicions import differences, perfect_predictors
 from ctrkit.errors import DataError, SettingsError, listing
 from ctrkit.features.cache import Cut
-from ctrkit.features.infer import infer_schema
+from ctrkit.features.groups import with_groups
+from ctrkit.features.infer import infer
 from ctrkit.features.intake import Tally
-from ctrkit.features.parser import Coders, Parser, new_coders
+from ctrkit.features.lots import tie_related_rows, with_lots
+from ctrkit.features.parser import Coders, Parser, group_hashes, new_coders, read_column
 from ctrkit.features.profile import Profile, profile_of
-from ctrkit.features.rows import LABEL, LOT, TIME, Key, Rows
+from ctrkit.features.rows import LABEL, LOT
 from ctrkit.features.schema import Schema
 from ctrkit.features.screening import screen, screen_leaks
 from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
@@ -53,15 +55,17 @@ def prepare(
     source: Source, valid: Any, settings: Settings, cleanup: ExitStack, reporter: Reporter
 ) -> Dataset:
     """Parse the data once. The caches live until `cleanup` closes."""
-    shuffling, splitting = np.random.default_rng([settings.seed, 0]).spawn(2)
-    cacher, schema = Cacher(settings, shuffling, cleanup, reporter), infer_schema(source, settings)
+    shuffling = np.random.default_rng([settings.seed, 0]).spawn(1)[0]
+    cacher = Cacher(settings, shuffling, cleanup, reporter)
+    schema, group_candidates = infer(source, settings)
     if not schema.targets:
         raise SettingsError("name the column to predict with --label")
-    if valid is None:
-        dataset = _holding_out(_whole(source, schema, cacher, splitting), cacher)
+    valid_source = None if valid is None else Source(valid, schema.expected(), settings.encoding)
+    whole = _whole(source, schema, group_candidates, valid_source, cacher)
+    if valid_source:
+        dataset = _validating_on(valid_source, whole, cacher)
     else:
-        valid_source = Source(valid, schema.expected(), settings.encoding)
-        dataset = _validating_on(valid_source, _whole(source, schema, cacher, None), cacher)
+        dataset = _holding_out(whole, cacher)
     warnings = _warnings(dataset, settings)
     for warning in warnings:
         reporter.say(f"Warning: {warning}.")
@@ -85,19 +89,25 @@ def _warnings(dataset: Dataset, settings: Settings) -> list[str]:
 
 
 def _whole(
-    source: Source, schema: Schema, cacher: Cacher, lots: np.random.Generator | None
+    source: Source,
+    schema: Schema,
+    group_candidates: list[str],
+    valid: Source | None,
+    cacher: Cacher,
 ) -> Dataset:
-    """With all the rows for training. `lots` draws a number for each, to split them by."""
-    coders = new_coders(schema, cacher.settings.hash_buckets)
-    parser = Parser(schema, coders, labelled=True, learn=True)
+    """With all the rows for training."""
+    settings, coders = cacher.settings, new_coders(schema, cacher.settings.hash_buckets)
+    parser = Parser(schema, coders, labelled=True, learn=True, groups=group_candidates)
     blocks, tally = cacher.to_learn(source, parser)
-    blocks = _with_lots(blocks, lots) if lots else blocks
-    rows = cacher.cached(blocks, cacher.settings.kept_negatives)
+    rows = cacher.cached(with_lots(blocks, settings.seed), settings.kept_negatives)
     profile, by_target = profile_of(rows.windows()), rows.profiles_by_target(len(schema.targets))
     for name, own in zip(schema.targets, by_target or [profile], strict=True):
         _require_both_classes(own, f"{source.name}, for {name!r}," if by_target else source.name)
         schema = screen_leaks(schema, own)
     schema = screen(replace(schema, label_values=_label_values(parser)), profile)
+    later_keys = partial(_first_group_hashes, valid)
+    schema = with_groups(schema, group_candidates, rows.windows(), rows.rows, later_keys)
+    tie_related_rows(rows.cache, schema, settings.seed)
     if position := schema.named("position"):
         slot = _busiest_slot(position, coders, rows)
         schema = schema.changed(position, held_at=slot, reason=f"scored as {slot!r}")
@@ -109,7 +119,8 @@ def _whole(
 
 
 def _validating_on(source: Source, whole: Dataset, cacher: Cacher) -> Dataset:
-    parser, settings = Parser(whole.schema, whole.coders, labelled=True), cacher.settings
+    groups, settings = list(filter(source.has, whole.schema.groups[:1])), cacher.settings
+    parser = Parser(whole.schema, whole.coders, labelled=True, groups=groups)
     valid = cacher.cached(cacher.to_validate(source, parser), 1.0)
     if not valid.rows:
         raise DataError(f"{source.name} has no rows to validate on")
@@ -122,7 +133,7 @@ def _holding_out(whole: Dataset, cacher: Cacher) -> Dataset:
     settings, schema, rows = cacher.settings, whole.schema, whole.everything
     if not (settings.early_stopping or settings.calibrate) or rows.rows < _LEAST_ROWS_TO_SPLIT:
         return whole
-    cut = _held_out_cut(rows, TIME if schema.time else LOT)
+    cut = _held_out_cut(rows)
     train = replace(rows, where=cut._replace(later=False))
     profile = profile_of(train.windows())
     by_target = train.profiles_by_target(len(schema.targets)) or [profile]
@@ -130,6 +141,7 @@ def _holding_out(whole: Dataset, cacher: Cacher) -> Dataset:
         return whole
     held_out = cacher.cached(rows.cache.windows(where=cut), rows.kept_negatives)
     how = f"the latest by {schema.time!r}" if schema.time else "chosen at random"
+    how += f", each {schema.groups[-1]!r} whole" if schema.groups else ""
     cacher.reporter.say(f"Holding out {held_out.rows:,} rows for validation: {how}.")
     train = replace(train, rows=profile.rows)
     return replace(whole, train=train, train_profile=profile, valid=held_out)
@@ -164,19 +176,19 @@ def _likelier_rate(valid: Subset, train: Profile, settings: Settings, reporter: 
     return rate
 
 
-def _with_lots(blocks: Iterator[Rows], rng: np.random.Generator) -> Iterator[Rows]:
-    for rows in blocks:
-        yield Rows(rows.columns | {LOT: rng.random(len(rows), np.float32)})
+def _first_group_hashes(source: Source | None, name: str) -> np.ndarray | None:
+    blocks = source.blocks([name]) if source and source.has(name) else ()
+    return next((read_column(block, name, group_hashes) for block in blocks), None)
 
 
-def _held_out_cut(rows: Subset, key: Key) -> Cut:
+def _held_out_cut(rows: Subset) -> Cut:
     share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / rows.rows)
-    sample = next(rows.windows())[key]
+    sample = next(rows.windows())[LOT]
     value = np.quantile(sample, 1 - share, method="higher")
-    # Rows of one time stay on one side. They are held out only if too few come after them.
+    # Rows of one lot stay on one side. They are held out only if too few come after them.
     if (sample > value).mean() > share / 4 or value == sample.min():
         value = np.nextafter(value, np.float32(np.inf))
-    return Cut(key, float(value), later=True)
+    return Cut(LOT, float(value), later=True)
 
 
 def _require_both_classes(profile: Profile, name: str) -> None:

@@ -99,13 +99,19 @@ class Job:
         recipe = Recipe(**{field.name: getattr(plan, field.name) for field in fields(Recipe)})
         if recipe not in self._encoders:
             self._encoders.clear()
-            windows = data.everything.windows
+            windows, cut = data.everything.windows, data.train.where
             whole = first = fit_encoder(
-                data.schema, data.coders, data.profile, windows, recipe, self.threads
+                data.schema,
+                data.coders,
+                data.profile,
+                windows,
+                recipe,
+                self.threads,
+                cut.value if cut else 1.0,
             )
             if data.held_out:
-                windows = data.train.windows
-                first = limited_to(whole, data.train_profile, windows, plan.min_count, self.threads)
+                sides = data.train.windows, data.held_out.windows
+                first = limited_to(whole, data.train_profile, *sides, plan.min_count, self.threads)
             self._encoders[recipe] = first, whole
         return self._encoders[recipe]
 

@@ -131,7 +131,8 @@ class Loop:
                 run.window, run.batch = run.window + 1, 0
 
     def _encode(self, rows: Rows, seed: int, threads: int) -> tuple[Bags, np.ndarray]:
-        bags = self.encoder.encode(rows, Training(True, seed, self.plan.unknown_prior), threads)
+        training = Training(True, seed, self.plan.unknown_prior, fold_seed=seed)
+        bags = self.encoder.encode(rows, training, threads)
         counts = np.diff(bags.bounds(self.plan.batch_size))
         targets, factor = range(self.learner.predictor.targets), self.learner.non_click_weight
         rows, mean_weight = rows.reweighted(factor), self.profile.mean_weight(factor)

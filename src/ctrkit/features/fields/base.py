@@ -24,6 +24,7 @@ class Training(NamedTuple):
     active: bool = False
     seed: int = 0
     unknown_prior: float = 0.0  # a value seen n times passes for unknown with odds of this to n
+    fold_seed: int = 0  # the same for all fields, or their folds together would hide little
 
 
 class Field(Protocol):

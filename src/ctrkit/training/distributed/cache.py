@@ -37,6 +37,9 @@ class SharedCache(RowCache):
         order = np.argsort(np.argsort(owners, kind="stable"))
         return self._rows_of(np.concatenate(matrices), np.concatenate(items), order, window)
 
+    def _stored_chunks(self) -> range:
+        return range(cluster.rank, len(self._chunks), cluster.size)
+
     def _store(self, start: int, cells: np.ndarray) -> None:
         if len(self._chunks) % cluster.size == cluster.rank:
             super()._store(start, cells)

@@ -1,0 +1,96 @@
+"""Which column tells when each row happened, and which only repeat it."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrkit.features import cells
+from ctrkit.features.names import is_entity, is_group, name_words
+from ctrkit.features.schema import DECLARED, Column, Schema
+
+Sample = Mapping[str, pa.Array]
+
+_ATTRIBUTE_WORDS = {"birth", "birthday", "birthdate", "born", "dob", "signup", "sign", "joined"}
+_ATTRIBUTE_WORDS |= {"registered", "registration", "release", "released", "published", "publish"}
+_ATTRIBUTE_WORDS |= {"expiry", "expires", "launch", "launched", "listed", "uploaded", "since"}
+_ATTRIBUTE_WORDS |= {"installed", "first", "last", "previous", "prev", "checkin", "checkout"}
+_EVENT_WORDS = {"event", "impression", "imp", "shown", "served", "request", "auction", "bid"}
+_EVENT_WORDS |= {"click", "view", "viewed", "seen", "log", "logged"}
+_CLOCK_WORDS = {"time", "timestamp", "ts", "datetime", "utc", "ms"}
+_CALENDAR_WORDS = {"dt", "ds", "date", "day", "hour", "hr", "week", "month", "year", "minute"}
+_MOST_MISSING = 0.01
+_DAY = 86400
+
+
+def event_time(schema: Schema, sample: Sample) -> str | None:
+    """Of several, the one that orders the file, is named like an event, or is the finest."""
+    ranks = {}
+    for column in schema.features:
+        if (seconds := _seconds(column, sample)) is None:
+            continue
+        known = seconds[~np.isnan(seconds)]
+        words = set(name_words(column.name))
+        is_named = bool(words & _EVENT_WORDS) or (bool(words) and words <= _CLOCK_WORDS)
+        if len(known) < (1 - _MOST_MISSING) * len(seconds) or words & _ATTRIBUTE_WORDS:
+            continue
+        if is_named or not (is_entity(column.name, anywhere=True) or _has_owner(seconds, sample)):
+            steps = np.diff(known)
+            is_sorted = min((steps < 0).sum(), (steps > 0).sum()) <= 0.01 * len(steps)
+            ranks[column.name] = (known % _DAY).any(), is_named, is_sorted, len(np.unique(known))
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def without_repeated_dates(schema: Schema, sample: Sample, partitions: Collection[str]) -> Schema:
+    """A log is filed under the date of its event time, which a row to score does not carry."""
+    if not schema.time or (times := _seconds(schema.column(schema.time), sample)) is None:
+        return schema
+
+    def is_repeat(column: Column) -> bool:
+        if column.name == schema.time or column.reason == DECLARED or not column.is_feature:
+            return False
+        words = name_words(column.name)
+        if column.name in partitions and schema.time not in partitions:
+            return column.kind == "timestamp" or bool(_CALENDAR_WORDS.intersection(words[-1:]))
+        if (dates := _seconds(column, sample)) is None or len(dates) != len(times):
+            return False
+        # A date may be of any time zone, and a few rows are filed late.
+        since = times - dates
+        return not (dates % _DAY).any() and np.mean(np.abs(since - _DAY / 2) < 1.1 * _DAY) > 0.99
+
+    reason = f"repeats the date of {schema.time!r}"
+    columns = (
+        replace(column, kind="ignored", reason=reason) if is_repeat(column) else column
+        for column in schema.columns
+    )
+    return replace(schema, columns=tuple(columns))
+
+
+def _seconds(column: Column, sample: Sample) -> np.ndarray | None:
+    if column.kind == "timestamp":
+        with suppress(cells.CellError):  # the parser names the place
+            return cells.as_seconds(sample[column.name], column.time_format)
+    return None
+
+
+def _has_owner(seconds: np.ndarray, sample: Sample) -> bool:
+    """Whether the time follows an id that recurs all through the file, as an ad's would."""
+    distinct_times = len(np.unique(seconds))
+    for name, text in sample.items():
+        if text.type != pa.string() or len(text) != len(seconds) or is_group(name):
+            continue
+        codes = pc.dictionary_encode(text, null_encoding="encode").indices.to_numpy()
+        values, runs = codes.max() + 1, 1 + np.count_nonzero(np.diff(codes))
+        # A date has as few values as its own column, so an owner must be an id by name.
+        is_id = is_entity(name) or name_words(name)[-1:] == ["id"]
+        if is_id and 1 < distinct_times <= values < 0.8 * (
+            runs if not is_entity(name) else len(codes)
+        ):
+            of_value = np.empty(values)
+            of_value[codes] = seconds
+            if np.mean(of_value[codes] == seconds) > 0.99:
+                return True
+    return False
