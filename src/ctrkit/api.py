@@ -70,8 +70,7 @@ def compare(
     """Train several models on one split, and return their validation metrics, best first."""
     given = make_settings(settings, config)
     each = comparison.settings_for_each(given, checked("models", models, Names))
-    with open_job(data, valid, given, Reporter(quiet)) as job:
-        return comparison.compare(job, each)
+    return comparison.compare(data, valid, each, Reporter(quiet))
 
 
 def tune(

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ctrkit.analysis.metrics import measure_targets
-from ctrkit.analysis.uncertainty import auc_interval
 from ctrkit.errors import SettingsError
+from ctrkit.features.infer import open_training_data, reading_of
 from ctrkit.models.registry import declared_options
+from ctrkit.reporter import Reporter
 from ctrkit.settings import Settings
-from ctrkit.training.evaluation import score
-from ctrkit.training.job import Job
+from ctrkit.training.job import Job, open_job
 from ctrkit.training.presets import with_options
 
 _USUAL_MODELS = ("lr", "fm", "dnn", "deepfm", "dcnv2")
@@ -31,20 +30,27 @@ def settings_for_each(settings: Settings, models: Sequence[str]) -> list[Setting
     return each
 
 
-def compare(job: Job, each: Sequence[Settings]) -> list[dict[str, Any]]:
-    """One row for each model, best first."""
-    valid, results = job.validation_rows(), []
-    for settings in each:
-        plan = job.plan(settings)
-        encoder, _ = job.encoders(plan)
-        job.announce(plan)
-        started = time.perf_counter()
-        members = job.train_members(plan).predictors
-        seconds = time.perf_counter() - started
-        scored = score(members, encoder, valid.unsampled(), job.threads)
-        results.append(
-            {"model": plan.model, **measure_targets(scored, encoder.schema.targets)}
-            | {"auc_interval": None if scored.labels.ndim > 1 else auc_interval(*scored)}
-            | {"seconds": seconds, "weights": sum(t.numel() for m in members for t in m.tensors())}
-        )
+def compare(
+    data: Any, valid: Any, each: Sequence[Settings], reporter: Reporter
+) -> list[dict[str, Any]]:
+    """One row for each model, best first. Models that read the data alike share its preparation."""
+    source, results = open_training_data(data, each[0]), []
+    for reading in dict.fromkeys(reading_of(settings.model) for settings in each):
+        alike = [settings for settings in each if reading_of(settings.model) == reading]
+        with open_job(source, valid, alike[0], reporter) as job:
+            job.validation_rows()
+            results += [_trained(job, settings) for settings in alike]
     return sorted(results, key=lambda result: (-(result["auc"] or 0), result["logloss"]))
+
+
+def _trained(job: Job, settings: Settings) -> dict[str, Any]:
+    job.announce(plan := job.plan(settings))
+    started = time.perf_counter()
+    ensemble = job.train_members(plan)
+    weights = sum(tensor.numel() for member in ensemble.predictors for tensor in member.tensors())
+    cost = {"seconds": time.perf_counter() - started, "weights": weights}
+    return {
+        "model": plan.model,
+        **(ensemble.metrics or {}),
+        "auc_interval": ensemble.auc_interval,
+    } | cost

@@ -3,7 +3,7 @@
 import math
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -27,6 +27,7 @@ from ctrkit.io.source import Source
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Settings
 from ctrkit.training.caching import Cacher, Subset
+from ctrkit.training.few_clicks import Evidence, has_few_clicks
 
 _HELD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 200_000
@@ -49,6 +50,15 @@ class Dataset:
     @property
     def held_out(self) -> Subset | None:
         return self.valid if self.train is not self.everything else None
+
+    @cached_property
+    def has_few_clicks(self) -> bool:
+        return has_few_clicks(self.everything.windows(), len(self.schema.targets))
+
+    @cached_property
+    def valid_evidence(self) -> Evidence | None:
+        targets = len(self.schema.targets)
+        return Evidence.of(self.valid.unsampled(), targets) if self.valid else None
 
 
 def prepare(

@@ -1,29 +1,28 @@
 """Metrics of a predictor on a stream of labelled rows."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ctrkit import cluster
-from ctrkit.analysis.blending import member_shares
 from ctrkit.analysis.calibration import sigmoid
-from ctrkit.analysis.metrics import Metrics, Scored, measure_targets
+from ctrkit.analysis.metrics import Metrics, Scored, grouped_auc, measure_targets
 from ctrkit.errors import DataError
-from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
+from ctrkit.features.fields.base import Training
 from ctrkit.features.rows import Rows
+from ctrkit.features.vocabulary import MISSING_CODE
+from ctrkit.training.caching import Subset
 from ctrkit.training.predictor import Predictor, mean_logits
 
 
-def collect(
-    scorer: Callable[[Bags], np.ndarray], encoder: Encoder, blocks: Iterable[Rows], threads: int = 1
-) -> Scored:
+def collect(scorer: Callable[[Rows], np.ndarray], blocks: Iterable[Rows]) -> Scored:
     """Every process is given the same blocks, and scores a slice of each."""
     pieces = []
     for rows in blocks:
-        own = scorer(encoder.encode(rows.slice(*cluster.span(len(rows))), threads=threads))
-        pieces.append(scored(rows, np.concatenate(cluster.everyones(own))))
+        share = scorer(rows.slice(*cluster.span(len(rows))))
+        pieces.append(scored(rows, np.concatenate(cluster.everyones(share))))
     if not pieces:
         raise DataError("there are no rows to evaluate")
     return Scored.concatenate(pieces)
@@ -33,31 +32,56 @@ def scored(rows: Rows, scores: np.ndarray) -> Scored:
     return Scored(rows.labels.copy(), scores, rows.weights.copy())  # a view would keep the block
 
 
-def score(
+def logits_of(
     members: Sequence[Predictor], encoder: Encoder, blocks: Iterable[Rows], threads: int = 1
 ) -> Scored:
-    labels, logits, weights = collect(partial(mean_logits, members), encoder, blocks, threads)
-    return Scored(labels, sigmoid(logits), weights)
+    return collect(lambda rows: mean_logits(members, encoder.encode(rows, threads=threads)), blocks)
+
+
+def leave_one_out_logits(
+    members: Sequence[Predictor], encoder: Encoder, learned: Subset, threads: int
+) -> Scored:
+    """Of rows that the encoder has counted. Their scores are then spread as new rows' are."""
+
+    def logits(rows: Rows) -> np.ndarray:
+        as_counted = rows.reweighted(learned.kept_negatives)
+        return mean_logits(
+            members, encoder.encode(as_counted, Training(leave_one_out=True), threads)
+        )
+
+    return collect(logits, learned.unsampled())
 
 
 def evaluate(
     members: Sequence[Predictor], encoder: Encoder, blocks: Iterable[Rows], threads: int = 1
 ) -> Metrics:
-    return measure_targets(score(members, encoder, blocks, threads), encoder.schema.targets)
+    labels, logits, weights = logits_of(members, encoder, blocks, threads)
+    return measure_targets(Scored(labels, sigmoid(logits), weights), encoder.schema.targets)
 
 
-def blend(
-    members: Sequence[Predictor], encoder: Encoder, blocks: Iterable[Rows], threads: int, fit: bool
-) -> tuple[list[float], Metrics]:
-    """The members' shares, equal or else what these rows favour, and the metrics of their mean."""
+def with_grouped_auc(metrics: Any, scored: Scored, groups: np.ndarray) -> Any:
+    """`groups` holds each row's group hash. A row without a group counts in none."""
+    each = []
+    for target in range(scored.labels[0].size):
+        known, rows = scored.having(target)
+        grouped = np.flatnonzero(groups[rows] != MISSING_CODE)
+        auc, count = (
+            grouped_auc(known.take(grouped), groups[rows][grouped]) if len(grouped) else (None, 0)
+        )
+        each.append({"grouped_auc": auc, "groups": count})
+    if "targets" not in metrics:
+        return metrics | each[0]
+    pairs = zip(metrics["targets"].items(), each, strict=True)
+    return metrics | {"targets": {name: usual and usual | more for (name, usual), more in pairs}}
 
-    def each(bags: Bags) -> np.ndarray:
+
+def each_members_logits(
+    members: Sequence[Predictor], encoder: Encoder, blocks: Iterable[Rows], threads: int
+) -> Scored:
+    """The scores have a last axis for the members."""
+
+    def each(rows: Rows) -> np.ndarray:
+        bags = encoder.encode(rows, threads=threads)
         return np.stack([member.logits(bags).numpy() for member in members], -1)
 
-    labels, logits, weights = found = collect(each, encoder, blocks, threads)
-    shares = np.ones(len(members))
-    if fit:
-        pooled = Scored.concatenate(found.by_target())
-        shares = member_shares(pooled.scores.T, pooled.labels, pooled.weights)
-    mean = Scored(labels, sigmoid(logits @ shares / shares.sum()), weights)
-    return shares.tolist(), measure_targets(mean, encoder.schema.targets)
+    return collect(each, blocks)

@@ -14,14 +14,19 @@ import numpy as np
 import torch
 
 from ctrkit import cluster
-from ctrkit.analysis.calibration import Calibrator
-from ctrkit.analysis.metrics import Metrics, population
+from ctrkit.analysis.blending import member_shares
+from ctrkit.analysis.calibration import Calibrator, sigmoid
+from ctrkit.analysis.metrics import Metrics, Scored, measure_targets, population
+from ctrkit.analysis.uncertainty import auc_interval
 from ctrkit.errors import DataError
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fitting import Recipe, fit_encoder, limited_to
 from ctrkit.features.infer import open_training_data
 from ctrkit.features.learned import Learned
+from ctrkit.features.rows import group_key
+from ctrkit.features.schema import each_target
 from ctrkit.files import scratch_file
+from ctrkit.io.source import Source
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan, Settings
 from ctrkit.training.best import BestWeights
@@ -31,11 +36,17 @@ from ctrkit.training.cpu_learner import CpuLearner
 from ctrkit.training.dataset import Dataset, prepare
 from ctrkit.training.device_learner import CudaLearner
 from ctrkit.training.distributed.learners import ShardedCpuLearner, ShardedDeviceLearner
-from ctrkit.training.evaluation import blend, collect
+from ctrkit.training.evaluation import (
+    each_members_logits,
+    leave_one_out_logits,
+    logits_of,
+    with_grouped_auc,
+)
+from ctrkit.training.few_clicks import shifts
 from ctrkit.training.fitted import Fitted
 from ctrkit.training.learner import Learner
 from ctrkit.training.loop import Loop, Run, Watch
-from ctrkit.training.predictor import Predictor, mean_logits
+from ctrkit.training.predictor import Predictor
 from ctrkit.training.presets import make_plan, search_combinations
 from ctrkit.training.runtime import training, using_hardware
 
@@ -54,10 +65,11 @@ class Ensemble(NamedTuple):
 
     members: list[Member]
     metrics: Metrics | None
+    auc_interval: tuple[float, float] | None
 
     @property
     def predictors(self) -> list[Predictor]:
-        return [member.loop.learner.averaged for member in self.members]
+        return _averaged(self.members)
 
 
 class Job:
@@ -136,22 +148,28 @@ class Job:
     def train_members(self, plan: Plan, watch: Watch | None = None) -> Ensemble:
         data, (encoder, _) = self.dataset, self.encoders(plan)
         members: list[Member] = []
+        evidence = data.valid_evidence
+        can_validate = bool(evidence and evidence.can_validate and plan.early_stopping)
         with training(encoder, plan, self.device), scratch_file(plan.cache_dir) as scratch:
             for number, rng in enumerate(np.random.default_rng([plan.seed, 1]).spawn(plan.members)):
-                own = _next_member(plan, members)
+                own = _next_member(plan, members) if can_validate else plan
                 loop, run = self.new_loop(own, encoder, rng), Run(plan.epochs)
                 best = BestWeights(loop.learner.averaged, scratch) if plan.early_stopping else None
                 with self.checkpoint.following(f"member {number}", loop.learner, run, best):
-                    loop.run(run, data.train, data.valid, best, watch or self.checkpoint.watch)
+                    loop.run(
+                        run, data.train, data.valid, best, watch or self.checkpoint.watch, evidence
+                    )
                 members.append(Member(number, loop, run))
                 if plan.members > 1 and run.best:
                     what = f"member {len(members)}, penalty {own.penalty:.2g}"
                     self.reporter.validated(f"{what}, epoch {run.best_epoch:.2f}", run.best)
                 watch = watch and _without_metrics(watch)
-            shares, metrics = self.checkpoint.remember("blend", partial(self._blend, plan, members))
+            shares, *validated = self.checkpoint.remember(
+                "blend", partial(self._blend, plan, members)
+            )
         for member, share in zip(members, shares, strict=True):
             member.loop.learner.averaged.share = share
-        return Ensemble(list(compress(members, shares)), metrics)
+        return Ensemble(list(compress(members, shares)), *validated)
 
     def fit(self, plan: Plan, ensemble: Ensemble | None = None) -> Fitted:
         """Train, unless that is done, and then take in the held-out rows or calibrate on them."""
@@ -163,13 +181,14 @@ class Job:
             ensemble = self.train_members(plan)
         members, runs = ensemble.members, [member.run for member in ensemble.members]
         if calibrating_rows:
-            encoder, scorer = first, partial(mean_logits, ensemble.predictors)
-            logits = collect(scorer, encoder, calibrating_rows.unsampled(), self.threads)
-            calibrators = [Calibrator.fit(*own) for own in logits.by_target()]
+            encoder, rows = first, calibrating_rows.unsampled()
+            logits = logits_of(ensemble.predictors, encoder, rows, self.threads)
+            calibrators = [Calibrator.fit(*target) for target in logits.by_target()]
         elif data.held_out:
             self.reporter.say("Learning from the held-out rows too.")
             with training(encoder, plan, self.device):
                 members = [self._take_in_held_out(members.pop(0), encoder) for _ in runs]
+        calibrators = calibrators or self._shifts(_averaged(members), encoder, data.everything)
         held = cluster.everyones(len(members[0].loop.learner.predictor.table.weights))
         fitted = Fitted.of(plan, encoder, [member.loop for member in members])
         ended = time.perf_counter()
@@ -193,12 +212,33 @@ class Job:
         learned = Learned().adding(data.tally)
         return replace(fitted, summary=summary, calibrators=calibrators, learned=learned)
 
-    def _blend(self, plan: Plan, members: list[Member]) -> tuple[list[float], Metrics | None]:
-        """Each member's share, and the metrics of them all."""
-        if not (self.dataset.valid and len(members) > 1):
-            return [1.0] * len(members), members[0].run.best
-        predictors, rows = Ensemble(members, None).predictors, self.dataset.valid.unsampled()
-        return blend(predictors, members[0].loop.encoder, rows, self.threads, plan.early_stopping)
+    def _blend(self, plan: Plan, members: list[Member]) -> tuple[list[float], Any, Any]:
+        """Each member's share, and the validation metrics and AUC interval of them all."""
+        data, encoder, predictors = self.dataset, members[0].loop.encoder, _averaged(members)
+        shares = np.ones(len(members))
+        if not data.valid:
+            return shares.tolist(), None, None
+        each = each_members_logits(predictors, encoder, data.valid.unsampled(), self.threads)
+        if plan.early_stopping and len(members) > 1:
+            pooled = Scored.concatenate(each.by_target())
+            shares = member_shares(pooled.scores.T, pooled.labels, pooled.weights)
+        for predictor, share in zip(predictors, shares.tolist(), strict=True):
+            predictor.share = share
+        logits = each.scores @ shares / shares.sum()
+        calibrators = self._shifts(predictors, encoder, data.train)
+        for calibrator, target in zip(calibrators, each_target(logits), strict=False):
+            target[:] = calibrator(target)
+        scored = each._replace(scores=sigmoid(logits))
+        metrics = measure_targets(scored, encoder.schema.targets)
+        for key in map(group_key, encoder.schema.groups[:1]):
+            if groups := [rows[key] for rows in data.valid.windows() if key in rows.columns]:
+                metrics = with_grouped_auc(metrics, scored, np.concatenate(groups))
+        return shares.tolist(), metrics, None if logits.ndim > 1 else auc_interval(*scored)
+
+    def _shifts(self, members: list[Predictor], encoder: Encoder, rows: Subset) -> list[Calibrator]:
+        if not self.dataset.has_few_clicks:
+            return []
+        return shifts(leave_one_out_logits(members, encoder, rows, self.threads))
 
     def _take_in_held_out(self, member: Member, encoder: Encoder) -> Member:
         (number, loop, run), data = member, self.dataset
@@ -225,9 +265,13 @@ def new_learner(predictor: Predictor, plan: Plan, rows: int, device: torch.devic
     return (ShardedCpuLearner if is_sharded else CpuLearner)(predictor, plan, rows)
 
 
+def _averaged(members: list[Member]) -> list[Predictor]:
+    return [member.loop.learner.averaged for member in members]
+
+
 def _next_member(plan: Plan, members: list[Member]) -> Plan:
     """Regularise more while that helps, or else less while that does; then stay with the best."""
-    if not (members and members[0].run.best and plan.early_stopping):
+    if not members:
         return plan
     best = min(members, key=lambda member: member.run.badness(plan.stop_on)).loop.plan
     for step in (plan.penalty_step, 1 / plan.penalty_step):
@@ -246,5 +290,6 @@ def _without_metrics(watch: Watch) -> Watch:
 def open_job(data: Any, valid: Any, settings: Settings, reporter: Reporter) -> Iterator[Job]:
     started = time.perf_counter()
     with using_hardware(settings) as (device, threads), ExitStack() as cleanup:
-        dataset = prepare(open_training_data(data, settings), valid, settings, cleanup, reporter)
+        source = data if isinstance(data, Source) else open_training_data(data, settings)
+        dataset = prepare(source, valid, settings, cleanup, reporter)
         yield Job(dataset, device, threads, reporter, started)

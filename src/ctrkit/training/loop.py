@@ -21,6 +21,7 @@ from ctrkit.settings import Plan
 from ctrkit.training.best import BestWeights
 from ctrkit.training.caching import Subset
 from ctrkit.training.evaluation import evaluate
+from ctrkit.training.few_clicks import Evidence
 from ctrkit.training.learner import Learner
 
 # Called after each step with the count of validations, and after one also with its metrics.
@@ -69,18 +70,28 @@ class Loop:
         valid: Subset | None = None,
         best: BestWeights | None = None,
         watch: Watch | None = None,
+        evidence: Evidence | None = None,
     ) -> None:
-        """Carry `run` on to its end in the plan's schedule. With `best`, end on those weights."""
-        rng, stop_on = self.rng.spawn(1)[0], self.plan.stop_on
+        """Carry `run` on to its end in the plan's schedule. With `best`, end on those weights.
+
+        `evidence` is that of the validation rows.
+        """
+        rng = self.rng.spawn(1)[0]
         if run.is_over:
             return
+
+        def cost(metrics: Metrics, epoch: float) -> float:
+            if evidence and not evidence.can_validate:
+                return evidence.stopping_cost(metrics["logloss"], epoch, run.epochs)
+            return badness(metrics, self.plan.stop_on)
+
         for is_due in self._steps(train, run, rng):
             metrics = self._validate(valid) if is_due and valid else None
             if metrics:
                 epoch = run.rows / train.rows
                 run.history.append({"epoch": epoch, **metrics})
                 run.stale += 1
-                if not best or badness(metrics, stop_on) < run.badness(stop_on):
+                if not (best and run.best) or cost(metrics, epoch) < cost(run.best, run.best_epoch):
                     run.best, run.best_epoch, run.stale = metrics, epoch, 0
                     if best and epoch < run.epochs:
                         best.keep()

@@ -25,6 +25,7 @@ class Training(NamedTuple):
     seed: int = 0
     unknown_prior: float = 0.0  # a value seen n times passes for unknown with odds of this to n
     fold_seed: int = 0  # the same for all fields, or their folds together would hide little
+    leave_one_out: bool = False  # score counted rows as if each were new
 
 
 class Field(Protocol):

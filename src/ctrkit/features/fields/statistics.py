@@ -10,7 +10,7 @@ import numpy as np
 from ctrkit.features.combination import Combination
 from ctrkit.features.fields.base import Out, Training, even_offsets
 from ctrkit.features.fields.folds import FOLDS, PERIODS, Folds, Periods, added
-from ctrkit.features.rows import LOT, Key, Rows
+from ctrkit.features.rows import LABEL, LOT, Key, Rows
 from ctrkit.features.vocabulary import FIRST_CODE, UNKNOWN_CODE
 from ctrkit.jit import kernel, unsigned
 from ctrkit.threads import thread_map
@@ -49,7 +49,11 @@ class Statistic:
             seen, weights = self.past.seen(codes, rows, training.fold_seed)
             self._weigh(seen, weights / self.weight, out)
         else:
-            self._weigh(self.totals.take(codes, axis=0), np.ones(1), out)
+            seen = self.totals.take(codes, axis=0)
+            if training.leave_one_out:
+                rows = rows.for_target(self.target)
+                seen = (seen - np.column_stack([rows.weights, rows.weights * rows[LABEL]])).clip(0)
+            self._weigh(seen, np.ones(1), out)
 
     def without(self, held_out: Iterable[Rows]) -> "Statistic":
         """The same encoding, as if these rows had never been counted."""
