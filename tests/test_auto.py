@@ -10,7 +10,7 @@ from ctrkit.features.combination import Combination, KeyIndex, Part
 from ctrkit.features.fields.base import Out, Training
 from ctrkit.features.fields.numbers import Ramps
 from ctrkit.features.fields.statistics import fit_statistics
-from ctrkit.features.rows import LABEL, TIME, Rows
+from ctrkit.features.rows import LABEL, LOT, Rows
 from ctrkit.models.registry import MODELS
 
 LOG, TEST = click_log(), click_log(seed=1)
@@ -32,9 +32,11 @@ def weights_of(field, rows, training):
 def statistic_features(labels, *, timed, training=True):
     rng = np.random.default_rng(0)
     codes = rng.integers(2, 40, len(labels)).astype(np.int32)
-    rows = Rows({KEY: codes, LABEL: labels, TIME: np.arange(len(labels), dtype=np.float32) // 5})
+    lots = np.arange(len(labels), dtype=np.float32) // 5 / 80
+    rows = Rows({KEY: codes, LABEL: labels, LOT: lots})
+    windows = [rows.take(np.arange(first, len(rows), 20)) for first in range(20)]
     plan = KEY, Combination([Part(KEY, None)]), 0
-    (statistic,) = fit_statistics([plan], lambda: [rows], timed, threads=1)
+    (statistic,) = fit_statistics([plan], lambda: windows, timed, threads=1)
     statistic.rate = 0.5  # the one number that every label has a share in
     return weights_of(statistic, rows, training)
 
@@ -43,14 +45,26 @@ LABELS = np.random.default_rng(1).integers(2, size=400).astype(np.float32)
 
 
 @pytest.mark.parametrize("timed", [False, True])
-def test_a_training_row_never_meets_its_own_label(timed):
+def test_a_training_row_never_meets_a_label_of_its_lot(timed):
     before = statistic_features(LABELS, timed=timed)
-    for row in range(0, 300, 37):
+    for row in range(0, 300, 35):
         flipped = LABELS.copy()
-        flipped[row] = 1 - flipped[row]
+        lot = slice(row, row + 5)
+        flipped[lot] = 1 - flipped[lot]
         after = statistic_features(flipped, timed=timed)
-        np.testing.assert_array_equal(after[row], before[row])
+        np.testing.assert_array_equal(after[lot], before[lot])
         assert (after != before).any()
+
+
+def test_a_fold_hides_a_quarter_of_a_log_of_many_windows():
+    before = statistic_features(LABELS, timed=False)[0]
+    codes, seen = np.random.default_rng(0).integers(2, 40, len(LABELS)), set()
+    for row in np.flatnonzero(codes == codes[0]):
+        flipped = np.where(np.arange(len(LABELS)) == row, 1 - LABELS, LABELS)
+        is_seen = (statistic_features(flipped, timed=False)[0] != before).any()
+        assert is_seen == (row >= 100)
+        seen.add(is_seen)
+    assert seen == {False, True}
 
 
 def test_with_times_a_row_meets_only_earlier_labels():

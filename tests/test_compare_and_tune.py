@@ -6,13 +6,33 @@ from sklearn.metrics import roc_auc_score
 import ctrkit
 from ctrkit import SettingsError
 from ctrkit.analysis.uncertainty import auc_interval
+from ctrkit.models.registry import MODELS
 
 LOG, TEST = click_log(), click_log(seed=1)
 
 
+def assert_compare_equals_train(log, models, **settings):
+    results = ctrkit.compare(log, models=models, **QUICK | settings)
+    assert {result["model"] for result in results} == set(models)
+    assert results == sorted(results, key=lambda result: -result["auc"])
+    for result in results:
+        summary = train(log, model=result["model"], **settings).summary
+        assert (result["auc"], result["logloss"]) == (summary["auc"], summary["logloss"])
+
+
 def test_compare_gives_what_training_each_model_would():
+    log = LOG[:600].assign(item=LOG["tags"].str[:1])
+    assert_compare_equals_train(log, list(MODELS), shared="item+tags", epochs=1)
+    assert_compare_equals_train(log, ["lr", "din"], shared="item+tags", preset="auto", members=2)
+
+
+def test_compare_reads_several_labels_as_each_model_would():
+    log = LOG.assign(bought=(LOG["price"] < 1).astype(float).where(LOG["click"] == 1))
+    assert_compare_equals_train(log, ["mmoe", "esmm"], label="click,bought", epochs=1)
+
+
+def test_compare_gives_a_model_its_settings():
     results = ctrkit.compare(LOG, valid=TEST, models="lr,dcn", cross_layers=1, **QUICK)
-    assert results[0]["auc"] >= results[1]["auc"]
     dcn = next(result for result in results if result["model"] == "dcn")
     assert dcn["auc"] == train(LOG, valid=TEST, model="dcn", cross_layers=1).summary["auc"]
     assert dcn["auc_interval"][0] < dcn["auc"] < dcn["auc_interval"][1]

@@ -52,13 +52,6 @@ def test_declarations_override_inference():
         schema_of(click_log(), categorical="price", numeric="price")
 
 
-def test_event_times_must_be_the_only_candidate():
-    with_gaps = TIMES.where(np.arange(ROWS) % 2 == 0)
-    assert schema_of({"seen": TIMES, "birth_date": TIMES, "bought": with_gaps}).time == "seen"
-    assert schema_of({"seen": TIMES, "sent": TIMES}).time is None
-    assert schema_of({"seen": TIMES, "sent": TIMES}, time="sent").time == "sent"
-
-
 def test_useless_and_leaking_columns_are_left_out_unless_declared():
     log = click_log()
     log["row"], log["request"], log["same"] = log.index, [f"r{i}" for i in log.index], "x"

@@ -70,7 +70,8 @@ def test_early_stopping_restores_the_best_weights():
     assert history[0]["epoch"] < 0.3
     assert history[-1]["epoch"] < 30
     best = min(check["logloss"] for check in history)
-    assert trained.evaluate(valid)["logloss"] == pytest.approx(best)
+    assert trained.evaluate(valid)["logloss"] == pytest.approx(trained.summary["logloss"])
+    assert trained.summary["auc"] == next(c["auc"] for c in history if c["logloss"] == best)
     assert best < history[-1]["logloss"]
 
 

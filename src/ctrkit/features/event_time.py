@@ -21,8 +21,10 @@ _ATTRIBUTE_WORDS |= {"installed", "first", "last", "previous", "prev", "checkin"
 _EVENT_WORDS = {"event", "impression", "imp", "shown", "served", "request", "auction", "bid"}
 _EVENT_WORDS |= {"click", "view", "viewed", "seen", "log", "logged"}
 _CLOCK_WORDS = {"time", "timestamp", "ts", "datetime", "utc", "ms"}
+_LIFE_WORDS = {"created", "creation", "updated", "modified", "start", "started", "end"}
 _CALENDAR_WORDS = {"dt", "ds", "date", "day", "hour", "hr", "week", "month", "year", "minute"}
 _MOST_MISSING = 0.01
+_LEAST_OWNERS = 50  # fewer values may be the days of a month
 _DAY = 86400
 
 
@@ -37,7 +39,9 @@ def event_time(schema: Schema, sample: Sample) -> str | None:
         is_named = bool(words & _EVENT_WORDS) or (bool(words) and words <= _CLOCK_WORDS)
         if len(known) < (1 - _MOST_MISSING) * len(seconds) or words & _ATTRIBUTE_WORDS:
             continue
-        if is_named or not (is_entity(column.name, anywhere=True) or _has_owner(seconds, sample)):
+        if is_named or not (
+            is_entity(column.name, anywhere=True) or _has_owner(column, seconds, schema, sample)
+        ):
             steps = np.diff(known)
             is_sorted = min((steps < 0).sum(), (steps > 0).sum()) <= 0.01 * len(steps)
             ranks[column.name] = (known % _DAY).any(), is_named, is_sorted, len(np.unique(known))
@@ -76,20 +80,23 @@ def _seconds(column: Column, sample: Sample) -> np.ndarray | None:
     return None
 
 
-def _has_owner(seconds: np.ndarray, sample: Sample) -> bool:
+def _has_owner(time: Column, seconds: np.ndarray, schema: Schema, sample: Sample) -> bool:
     """Whether the time follows an id that recurs all through the file, as an ad's would."""
-    distinct_times = len(np.unique(seconds))
-    for name, text in sample.items():
-        if text.type != pa.string() or len(text) != len(seconds) or is_group(name):
+    times, is_of_a_thing = len(np.unique(seconds)), _LIFE_WORDS.intersection(name_words(time.name))
+    for column in schema.features:
+        name, text = column.name, sample[column.name]
+        if column.kind not in ("category", "id", "number") or is_group(name):
+            continue
+        if text.type != pa.string() or len(text) != len(seconds):
             continue
         codes = pc.dictionary_encode(text, null_encoding="encode").indices.to_numpy()
-        values, runs = codes.max() + 1, 1 + np.count_nonzero(np.diff(codes))
-        # A date has as few values as its own column, so an owner must be an id by name.
-        is_id = is_entity(name) or name_words(name)[-1:] == ["id"]
-        if is_id and 1 < distinct_times <= values < 0.8 * (
-            runs if not is_entity(name) else len(codes)
-        ):
-            of_value = np.empty(values)
+        sizes, runs = np.bincount(codes), 1 + np.count_nonzero(np.diff(codes))
+        # Shuffled requests are scattered too, but none is far more popular than the rest.
+        is_uneven = sizes.max() > 10 * np.median(sizes) and len(sizes) > _LEAST_OWNERS
+        is_scattered = len(sizes) < 0.8 * runs and (is_of_a_thing or is_uneven)
+        is_named = len(sizes) < 0.8 * len(codes) and is_entity(name)
+        if 1 < times <= len(sizes) and (is_named or is_scattered):
+            of_value = np.empty(len(sizes))
             of_value[codes] = seconds
             if np.mean(of_value[codes] == seconds) > 0.99:
                 return True

@@ -114,12 +114,12 @@ def _common_rows(cache: RowCache, schema: Schema) -> np.ndarray | None:
     keys, labels, common = [], [], None
     for rows in cache.windows():
         equal = fingerprints(rows, schema)
-        is_drawn = drawn(equal, cache.rows)
-        keys.append(equal[is_drawn])
-        labels.append(rows[LABEL][is_drawn])
         if common is None:
             first, tie = rows, Tie(equal)
             common = tie.keys[tie.sizes > max(_COMMON_SHARE * len(rows), _COMMON_SIZE)]
+        is_drawn = drawn(equal, cache.rows) & ~np.isin(equal, common)
+        keys.append(equal[is_drawn])
+        labels.append(rows[LABEL][is_drawn])
     tie = Tie(np.concatenate(keys))
     if not tie.is_repeated.any() or np.median(tie.sizes) >= _NATURAL_SIZE:
         return None
