@@ -73,8 +73,12 @@ def training(case):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     (folder / "uneven").mkdir()
+    (folder / "later").mkdir()
     files = {"log.csv": LOG, "log.csv.gz": LOG, "test.csv": TEST, "tiny.csv": LOG[:9]}
     files |= {"uneven/a.csv": LOG[:3], "uneven/b.csv.gz": LOG[3:1400], "uneven/c.csv": LOG[1400:]}
+    later = click_log(1500, seed=2).assign(at=LOG["at"] + pd.Timedelta(days=2), buy=0)
+    files |= {"later/a.csv": later[:3], "later/b.csv.gz": later[3:1400]}
+    files |= {"later/c.csv": later[1400:]}
     for name, rows in files.items():
         rows.to_csv(folder / name, index=False)
     LOG.to_parquet(folder / "log.parquet", row_group_size=400)
@@ -89,7 +93,7 @@ def alone(cli, folder, monkeypatch):
 
 
 SCORING = {
-    "evaluate": "evaluate plain.ctr uneven --by site,price --group user_id --against auto.ctr"
+    "evaluate": "evaluate plain.ctr later --by site,price --group user_id --against auto.ctr"
     " --tolerance 1 --json",
     "predict": "predict plain.ctr log.csv tiny.csv --keep at --out scores.csv --json",
 }

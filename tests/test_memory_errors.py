@@ -82,6 +82,13 @@ def test_each_stage_names_what_to_lower(model, monkeypatch, place, action, expec
         (train if action == "train" else getattr(model, action))(click_log(seed=1))
 
 
+def test_a_model_too_large_to_load_is_not_called_damaged(model, monkeypatch, tmp_path):
+    model.save(tmp_path / "model.ctr")
+    monkeypatch.setattr(torch, "tensor", lambda weights: torch.arange(TOO_MUCH))
+    with pytest.raises(ctrkit.OutOfMemoryError, match=r"while loading .*model\.ctr"):
+        ctrkit.load(tmp_path / "model.ctr")
+
+
 def test_a_network_too_large_to_build(cli, log_file):
     flags = "--label", "click", "--preset", "plain", "--hidden", TOO_MUCH >> 12
     with pytest.raises(SystemExit, match=r"^error: out of memory while training.*--hidden"):

@@ -133,3 +133,16 @@ def test_the_gate_refuses_rows_that_either_model_learned():
         with pytest.raises(DataError, match=problem):
             model.evaluate(LOG[start:], against=other)
     assert new.evaluate(LOG[3000:], against=old)["against"]["verdict"] != "worse"
+
+
+def test_columns_that_training_dropped_do_not_hide_an_overlap():
+    log = LOG.assign(line=LOG.index, token=[f"t{n}" for n in LOG.index], region="north")
+    model = train(log[:2000], epochs=1)
+    assert skipped(model, LOG[1500:3000]) == 500
+
+
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_rows_held_out_to_calibrate_are_not_learned(share):
+    model = train(LOG[:3000], calibrate=True, sample_negatives=share, epochs=1)
+    assert skipped(model, LOG[:3000]) == pytest.approx(2700, abs=40)
+    model.evaluate(LOG[2750:], against=model)

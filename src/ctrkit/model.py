@@ -16,7 +16,7 @@ from ctrkit.assessment.calibration import calibrated
 from ctrkit.assessment.evaluation import evaluate
 from ctrkit.assessment.logs import Labelled, Reading, Unlabelled
 from ctrkit.assessment.prediction import predictions, write_scores
-from ctrkit.errors import ModelFileError, needing_extra
+from ctrkit.errors import ModelFileError, needing_extra, needing_memory
 from ctrkit.export.vectors import learned_vectors
 from ctrkit.features.schema import Column
 from ctrkit.files import check_output, locked, replacing, version_of
@@ -275,6 +275,8 @@ def load(path: Where) -> Model:
     """Open a file that `Model.save` or `ctrkit train` wrote."""
     path = Path(path)
     version = version_of(path)  # first, so that a change during the reading is not missed
-    model = Model(read_fitted(path))
+    advice = "Give the process more memory, or train with a higher --min-count or fewer --members"
+    with needing_memory(f"loading {path}", advice):
+        model = Model(read_fitted(path))
     model._files[path.resolve()] = version
     return model

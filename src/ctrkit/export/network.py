@@ -14,6 +14,7 @@ from ctrkit.embedding.table import Embedded, Table
 from ctrkit.errors import SettingsError
 from ctrkit.export.graph import OPSET, Graph, Value
 from ctrkit.export.sharing import LEAST_WEIGHTS, shared_affine
+from ctrkit.models.tracing import tracing
 from ctrkit.training.predictor import Predictor
 
 
@@ -48,7 +49,7 @@ def _trace(member: Predictor, needed: list[str]) -> onnx.GraphProto:
     examples = tuple(torch.zeros(37, *shapes[name]) for name in needed)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with tracing(), warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 _Logits(member.network, shapes, needed).eval(),
                 examples,

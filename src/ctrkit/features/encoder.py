@@ -1,7 +1,6 @@
 """Everything between raw cells and the table: the schema, the vocabularies and the fields."""
 
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from ctrkit.features.parser import Coders, Parser
 from ctrkit.features.rows import Key, Rows
 from ctrkit.features.schema import Schema
 from ctrkit.features.vocabulary import FIRST_CODE, Hashing, Vocabulary
+from ctrkit.forking import cached_property
 from ctrkit.memory import recycled
 from ctrkit.threads import thread_map
 

@@ -6,7 +6,7 @@ it would give those labels away, and so would a split or a fold that parts its r
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from ctrkit.forking import cached_property
 
 import numpy as np
 import pyarrow as pa

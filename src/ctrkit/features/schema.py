@@ -1,12 +1,12 @@
 """How each column of the data is read."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from ctrkit.errors import SettingsError, suggestion
+from ctrkit.forking import cached_property
 from ctrkit.io.part import Expected
 
 Feature = Literal["category", "id", "number", "list", "weighted list", "vector", "timestamp"]

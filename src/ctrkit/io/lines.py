@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit.errors import DataError, SettingsError
+from ctrkit.forking import cached_property
 from ctrkit.io.part import MAX_BYTES
 from ctrkit.threads import map_ahead
 

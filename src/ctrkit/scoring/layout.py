@@ -6,11 +6,11 @@ each column, and names a value that many rows share only once.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ctrkit.features.schema import PROBABILITY, Column, Schema
+from ctrkit.forking import cached_property
 
 CELLS = " cells"  # [K]: canonical text; the first is empty
 OWNERS = " owners"  # [K]: the place of each cell's column in `Layout.coded`

@@ -15,6 +15,7 @@ from typing import Any, Protocol, TypeVar
 import torch
 
 from ctrkit import artifact, cluster
+from ctrkit.embedding.randomness import generator
 from ctrkit.errors import ModelFileError, SettingsError, listing
 from ctrkit.files import check_output, remove_scraps
 from ctrkit.reporter import Reporter
@@ -37,10 +38,10 @@ class _Part(Protocol):
 
 class _Randomness:
     def state(self) -> dict[str, Any]:
-        return {"torch": torch.get_rng_state().numpy()}
+        return {"torch": generator().get_state().numpy()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        torch.set_rng_state(torch.tensor(state["torch"]))
+        generator().set_state(torch.tensor(state["torch"]))
 
 
 class Checkpoint:

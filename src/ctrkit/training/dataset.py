@@ -3,7 +3,8 @@
 import math
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
+from ctrkit.forking import cached_property
 from itertools import chain
 from typing import Any
 

@@ -209,7 +209,8 @@ class Job:
             "history": runs[0].history,
             "updates": [],
         }
-        learned = Learned().adding(data.tally)
+        unlearned = data.held_out.windows() if plan.calibrate and data.held_out else ()
+        learned = Learned().adding(data.tally, data.schema, unlearned)
         return replace(fitted, summary=summary, calibrators=calibrators, learned=learned)
 
     def _blend(self, plan: Plan, members: list[Member]) -> tuple[list[float], Any, Any]:

@@ -9,6 +9,7 @@ import torch
 
 from ctrkit import cluster
 from ctrkit.embedding.device.table import DeviceTable
+from ctrkit.embedding.randomness import as_global_generator, using_generator
 from ctrkit.embedding.sharded import ShardedTable
 from ctrkit.embedding.table import Table
 from ctrkit.errors import SettingsError
@@ -17,6 +18,7 @@ from ctrkit.features.encoder import Encoder
 from ctrkit.models.base import Network, Spec
 from ctrkit.models.din import Attended, Attending
 from ctrkit.models.registry import network_type
+from ctrkit.models.tracing import running
 from ctrkit.models.wrappers import Damped
 from ctrkit.settings import Plan
 
@@ -68,7 +70,7 @@ class Predictor:
 
     def logits(self, bags: Bags) -> torch.Tensor:
         self.network.eval()
-        with torch.no_grad():
+        with running(), torch.no_grad():
             tiles = [self.network(tile) for tile in self.table.tiles(bags, self.network.tile_rows)]
         none = torch.empty(0, self.targets).squeeze(1)
         return torch.cat(tiles or [none]).to("cpu", torch.float64).add_(self.offset)
@@ -93,7 +95,7 @@ class Predictor:
 
     @classmethod
     def from_state(cls, state: dict[str, Any], encoder: Encoder, plan: Plan) -> "Predictor":
-        with torch.random.fork_rng(devices=[]):
+        with using_generator(torch.Generator()):
             table, network = _build(encoder, plan)
         table.weights = state["table"]
         if table.weights.shape != (encoder.table_rows, table.width):
@@ -117,6 +119,7 @@ def table_bytes(encoder: Encoder, plan: Plan) -> int:
     return 4 * copies * encoder.table_rows * _build(encoder, plan)[0].width // cluster.size
 
 
+@as_global_generator()
 def _build(encoder: Encoder, plan: Plan, log_odds: Sequence[float] = ()) -> tuple[Table, Network]:
     schema, kind = encoder.schema, network_type(plan.model)
     if len(schema.targets) > 1 and not kind.predicts_several:

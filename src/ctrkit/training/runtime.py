@@ -1,12 +1,13 @@
 """Process-wide state that training borrows and gives back."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 
 import torch
 
 from ctrkit.embedding.openmp import computing_on
+from ctrkit.embedding.randomness import using_generator
 from ctrkit.errors import needing_memory
 from ctrkit.features.encoder import Encoder
 from ctrkit.memory import release_unused
@@ -53,10 +54,10 @@ def training(encoder: Encoder, plan: Plan, device: torch.device) -> Iterator[Non
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
-        if gpus:
+    with ExitStack() as stack, torch.enable_grad():
+        stack.enter_context(using_generator(torch.Generator().manual_seed(seed)))
+        if device.type == "cuda":
+            stack.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state(device), device)
             torch.cuda.manual_seed(seed)
         yield
 
