@@ -16,9 +16,6 @@ from ctrkit.export.graph import Graph, Value
 from ctrkit.export.network import logits_of
 from ctrkit.export.pooling import Pooling
 from ctrkit.export.reading import read_columns
-from ctrkit.features.encoder import Encoder
-from ctrkit.features.fields.categories import Cross
-from ctrkit.features.fields.statistics import Statistic
 from ctrkit.features.growth import compact
 from ctrkit.scoring import files
 from ctrkit.scoring.layout import METADATA, Layout, input_of
@@ -56,17 +53,10 @@ def write_onnx(
     model = graph.model([files.declared(output, np.float32, ["rows"]) for output in outputs])
     described: dict[str, Any] = {"format": files.FORMAT_VERSION, "model": fitted.plan.model}
     described["schema"] = asdict(encoder.schema)
-    described["broadcast"] = _broadcast_lists(encoder, layout)
+    described["broadcast"] = [column.name for column in layout.lists if layout.full_tensor]
     onnx.helper.set_model_props(model, {METADATA: json.dumps(described)})
     constants = {key: array for key, array in graph.constants.items() if key in used}
     return files.write(model, constants, path, name, external)
-
-
-def _broadcast_lists(encoder: Encoder, layout: Layout) -> list[str]:
-    """Those that the graph pools once if all rows share them. A cross needs its parts by row."""
-    crosses = [f.combination for f in encoder.fields if isinstance(f, Cross | Statistic)]
-    crossed = {part.key[0] for cross in crosses for part in cross.parts}
-    return [c.name for c in layout.lists if layout.full_tensor and c.name not in crossed]
 
 
 def _calibrated(graph: Graph, logits: Value, calibrator: Calibrator) -> Value:

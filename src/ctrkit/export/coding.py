@@ -114,7 +114,8 @@ class Codes:
         floored = graph.Sub(product, graph.Mod(product, 1 << LIST_SHIFT))
         mixed = graph.Mul(graph.Div(floored, 1 << LIST_SHIFT), MULTIPLIER)
         # A running sum wraps around, where ReduceSum would round.
-        return graph.take(graph.CumSum(graph.Where(present, mixed, 0), 1), [-1])
+        keys = graph.take(graph.CumSum(graph.Where(present, mixed, 0), 1), [-1])
+        return graph.for_each_row(keys, self._layout.full_tensor, axes=2)
 
 
 def padded(arrays: Sequence[np.ndarray], filler: float) -> np.ndarray:

@@ -81,11 +81,12 @@ class Graph:
         rows = self.join([self.Shape(like, end=1), self.constant(list(shape))], 0)
         return self.Expand(np.float32(0), rows)
 
-    def for_each_row(self, value: Value, like: Value | None) -> Value:
-        """A tensor of three axes, repeated if it has one row where `like` has several."""
+    def for_each_row(self, value: Value, like: Value | None, axes: int = 3) -> Value:
+        """The tensor, repeated if it has one row where `like` has several."""
         if like is None:
             return value
-        return self.Expand(value, self.join([self.Shape(like, end=1), self.constant([1, 1])], 0))
+        others = self.constant([1] * (axes - 1))
+        return self.Expand(value, self.join([self.Shape(like, end=1), others], 0))
 
     def model(self, outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
         """Without the constants, which may be too large for one message."""
