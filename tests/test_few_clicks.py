@@ -46,3 +46,11 @@ def test_a_few_validation_clicks_barely_move_the_stopping_point():
     log = rare_clicks(4000, 0)
     stops = [auto(log, valid=rare_clicks(1000, seed)).summary["epochs"] for seed in range(1, 6)]
     assert 1.5 <= min(stops) <= max(stops) <= 7  # of 20 epochs
+
+
+def test_small_updates_keep_it_calibrated():
+    logs = [rare_clicks(rows, seed) for seed, rows in enumerate([5000, 600, 600, 600])]
+    model = auto(logs[0])
+    for log in logs[1:]:
+        model = model.update(log, quiet=True)
+    assert model.predict(NEW).mean() == pytest.approx(pd.concat(logs)["click"].mean(), rel=0.2)

@@ -130,6 +130,14 @@ def test_validation_reports_grouped_auc(cli, tmp_path):
     assert "grouped_auc" in cli("compare", *words, "--models=lr", "--json")["models"][0]
 
 
+@pytest.mark.parametrize("labels", ["compete", "agree"])
+def test_an_update_keeps_groups_whole_and_can_do_without_them(labels):
+    model = ctrkit.train(requests(1500, labels=labels), label="click", members=1, quiet=True)
+    model = model.update(requests(4000, 1, labels), epochs=3, quiet=True)
+    assert model.evaluate(requests(3000, 2, labels))["normalized_entropy"] < 1.03
+    model.update(requests(100, 3, labels).drop(columns="c7"), quiet=True)
+
+
 def with_many_values(rows=4000):
     return click_log(rows).assign(ad_id=np.random.default_rng(1).integers(900, size=rows))
 

@@ -23,6 +23,15 @@ class Calibrator(NamedTuple):
     def __call__(self, logits: np.ndarray) -> np.ndarray:
         return np.interp(logits, self.knots, self.values)
 
+    @property
+    def is_shift(self) -> bool:
+        return bool(np.ptp(self.values - self.knots) < 1e-9)
+
+    @classmethod
+    def shift(cls, amount: float) -> "Calibrator":
+        knots = np.array([-_FAR, _FAR])
+        return cls(knots, knots + amount)
+
     @classmethod
     def fit(cls, labels: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> "Calibrator":
         """By log loss. The fewer the clicks, the closer it stays to a mere shift."""

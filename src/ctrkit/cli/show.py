@@ -18,6 +18,9 @@ def describe_metrics(metrics: Mapping[str, Any], what: str = "rows") -> str:
     if "targets" in metrics:
         return _for_each_target(metrics, partial(describe_metrics, what=what))
     lines = [f"  {title:<20}{number(metrics[name])}" for name, title in METRICS.items()]
+    if "groups" in metrics:
+        groups = f"over {metrics['groups']:,} groups with both classes"
+        lines.append(f"  {'grouped AUC':<20}{number(metrics['grouped_auc'])} {groups}")
     return "\n".join([f"On {metrics['rows']:,} {what} ({metrics['population']}):", *lines])
 
 
@@ -32,9 +35,6 @@ def describe_evaluation(result: Mapping[str, Any]) -> str:
     if "targets" in result:
         return _for_each_target(result, describe_evaluation)
     lines = [describe_metrics(result)]
-    if "groups" in result:
-        groups = f"over {result['groups']:,} groups with both classes"
-        lines.append(f"  {'grouped AUC':<20}{number(result['grouped_auc'])} {groups}")
     layout = "  {:<24}{:>12}{:>12}{:>11}{:>10}{:>20}"
     for column, slices in result.get("slices", {}).items():
         titles = "rows", "click rate", "AUC", "log loss", "predicted / actual"

@@ -6,7 +6,6 @@ it would give those labels away, and so would a split or a fold that parts its r
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from ctrkit.forking import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ from ctrkit.features.names import is_entity, is_group, is_id
 from ctrkit.features.rows import LABEL, ORDER, TIME, Rows, group_key
 from ctrkit.features.schema import DECLARED, Column, Schema
 from ctrkit.features.vocabulary import MISSING_CODE
+from ctrkit.forking import cached_property
 
 _MOST_CANDIDATES = 8
 _LEAST_GROUPS, _MANY_GROUPS = 20, 100

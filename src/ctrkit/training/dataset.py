@@ -4,7 +4,6 @@ import math
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from ctrkit.forking import cached_property
 from itertools import chain
 from typing import Any
 
@@ -24,6 +23,7 @@ from ctrkit.features.rows import LABEL, LOT
 from ctrkit.features.schema import Schema
 from ctrkit.features.screening import screen, screen_leaks
 from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
+from ctrkit.forking import cached_property
 from ctrkit.io.source import Source
 from ctrkit.reporter import Reporter
 from ctrkit.settings import Settings

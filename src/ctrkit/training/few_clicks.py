@@ -15,7 +15,7 @@ _ENOUGH_TO_VALIDATE = 50
 _ENOUGH_TO_CALIBRATE = 1000  # from here on, gradient descent finds the click rate by itself
 # Before any row is seen: the best epoch to stop at, and the deviation of its logarithm.
 _USUAL_EPOCH, _EPOCH_SPREAD = 3.0, 0.35
-_FAR = 1e4  # no logit reaches it
+_MOST_SHIFT = 8.0
 
 
 class Evidence(NamedTuple):
@@ -58,21 +58,31 @@ def has_few_clicks(windows: Iterable[Rows], targets: int) -> bool:
     return all(clicks < _ENOUGH_TO_CALIBRATE for clicks in totals)
 
 
-def shifts(logits: Scored, rates: Sequence[float] = ()) -> list[Calibrator]:
-    """For each target, the shift of the logits that makes their mean probability its click rate."""
+def pooled_rates(scored: Scored, share: float) -> list[float] | None:
+    """Each target's click rate in new rows that are this share of all; None if clicks abound.
+
+    What the model predicts for them stands for the earlier rows.
+    """
+    rates, clicks = [], []
+    for labels, scores, weights in scored.by_target():
+        rates.append(_mean(share * labels + (1 - share) * scores, weights))
+        clicks.append(min(rates[-1], 1 - rates[-1]) * len(scored.labels) / share)
+    return rates if min(clicks) < _ENOUGH_TO_CALIBRATE else None
+
+
+def shifts(logits: Scored, rates: Sequence[float] | None = None) -> list[Calibrator]:
+    """For each target, the shift that makes its mean score its click rate, or the one given."""
     calibrators = []
     for target, (labels, scores, weights) in enumerate(logits.by_target()):
-        low, high = (-20.0, 20.0) if len(labels) else (0.0, 0.0)
-        clicks = (
-            rates[target] * weights.sum(dtype=np.float64)
-            if rates
-            else labels @ weights.astype(np.float64)
-        )
+        rate = rates[target] if rates else _mean(labels, weights)
+        low, high = (-_MOST_SHIFT, _MOST_SHIFT) if len(labels) else (0.0, 0.0)
         while high - low > 1e-4:
             middle = (low + high) / 2
-            low, high = (
-                (middle, high) if sigmoid(scores + middle) @ weights < clicks else (low, middle)
-            )
-        knots = np.array([-_FAR, _FAR])
-        calibrators.append(Calibrator(knots, knots + (low + high) / 2))
+            is_low = _mean(sigmoid(scores + middle), weights) < rate
+            low, high = (middle, high) if is_low else (low, middle)
+        calibrators.append(Calibrator.shift((low + high) / 2))
     return calibrators
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.average(values.astype(np.float64), weights=weights)) if len(values) else 0.5

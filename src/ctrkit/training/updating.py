@@ -17,6 +17,7 @@ from ctrkit.features.fitting import usual_rows
 from ctrkit.features.growth import Rearranged, compact, expired, grown, widened
 from ctrkit.features.intake import ROW, Seen
 from ctrkit.features.learned import Learned
+from ctrkit.features.lots import tie_related_rows, with_lots
 from ctrkit.features.parser import Parser
 from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import Rows
@@ -26,7 +27,8 @@ from ctrkit.settings import UPDATING, Plan, make_settings
 from ctrkit.training import job
 from ctrkit.training.caching import Cacher, Subset
 from ctrkit.training.devices import usual_precision
-from ctrkit.training.evaluation import scored
+from ctrkit.training.evaluation import leave_one_out_logits, scored
+from ctrkit.training.few_clicks import pooled_rates, shifts
 from ctrkit.training.fitted import OWN_SETTINGS, Fitted
 from ctrkit.training.loop import Loop, Run
 from ctrkit.training.predictor import Predictor
@@ -60,6 +62,7 @@ def update(
     rng = np.random.default_rng([log.seed, 3, len(old.summary["updates"])])
     log = replace(log, seed=int(rng.integers(2**62)))
     encoder = replace(old.encoder, coders=copy.deepcopy(old.encoder.coders))
+    is_shifted = any(calibrator.is_shift for calibrator in old.calibrators)
     with using_hardware(log) as (device, threads), ExitStack() as cleanup:
         cacher = Cacher(log, rng, cleanup, reporter)
         new = _new_rows(replace(old, encoder=encoder), data, cacher, again)
@@ -72,6 +75,7 @@ def update(
         if not force:
             _refuse_if_broken(new, before, scores, log.kept_negatives)
 
+        tie_related_rows(rows.cache, encoder.schema, log.seed)
         profile = profile_of(rows.windows())
         change = grown(before.encoder, profile, rows.windows, log.min_count, threads)
         encoder = change.encoder
@@ -79,12 +83,14 @@ def update(
             usual = usual_rows(rows.windows, encoder.schema, rows.kept_negatives)
             encoder = replace(encoder, usual=usual)
         fitted = _rearranged(before, change._replace(encoder=encoder))
-        fitted = _continued(fitted, rows, profile, log, device, threads, reporter)
+        share = rows.rows / (rows.rows + old.summary["training_rows"])
+        rates = pooled_rates(scores, share) if is_shifted else None
+        fitted = _continued(fitted, rows, profile, rates, log, device, threads, reporter)
     if most_rows and encoder.table_rows > most_rows:
         last_used = fitted.optimizer_states[0]["table_last_steps"]
         fitted = _rearranged(fitted, expired(fitted.encoder, last_used, most_rows))
         fitted = replace(fitted, encoder=compact(fitted.encoder, keep_waiting=True))
-    if old.calibrators:
+    if old.calibrators and not is_shifted:
         reporter.say("The calibrator described the old model, so the new one has none.")
     record = {
         **metrics,
@@ -107,8 +113,10 @@ def _new_rows(model: Fitted, data: Any, cacher: Cacher, again: bool) -> _NewRows
     log, learned = cacher.settings, model.learned
     schema = model.encoder.schema.with_positive(log.positive)
     source = Source(data, schema.expected(), log.encoding)
-    parser = Parser(schema, model.encoder.coders, labelled=True, learn=True)
+    groups = list(filter(source.has, schema.groups))
+    parser = Parser(schema, model.encoder.coders, labelled=True, learn=True, groups=groups)
     blocks, tally = cacher.to_learn(source, parser, Learned() if again else learned)
+    blocks = with_lots(blocks, log.seed)
     # The model's statistics and offset stay in the units of its first log.
     kept = model.plan.kept_negatives
     rows = cacher.cached((block.reweighted(kept / log.kept_negatives) for block in blocks), kept)
@@ -160,12 +168,13 @@ def _continued(
     fitted: Fitted,
     rows: Subset,
     profile: Profile,
+    rates: list[float] | None,
     log: Plan,
     device: torch.device,
     threads: int,
     reporter: Reporter,
 ) -> Fitted:
-    """Its members are trained in place."""
+    """Its members are trained in place. With `rates`, it is shifted to predict those on `rows`."""
     own = {name: getattr(log, name) for name in ("epochs", "batch_size", "learning_rate", "seed")}
     own["precision"] = log.precision or usual_precision(device)
     plan, encoder, loops = replace(fitted.plan, **own, averaging=0.0), fitted.encoder, []
@@ -177,7 +186,12 @@ def _continued(
             learner.restore_optimizer(state)
             loops.append(Loop(learner, encoder, plan, threads, profile, rng, reporter))
             loops[-1].run(Run(plan.epochs), rows)
-    return Fitted.of(replace(fitted.plan, label_delay=log.label_delay), encoder, loops)
+    members = [loop.learner.averaged for loop in loops]
+    calibrators = (
+        shifts(leave_one_out_logits(members, encoder, rows, threads), rates) if rates else []
+    )
+    fitted = Fitted.of(replace(fitted.plan, label_delay=log.label_delay), encoder, loops)
+    return replace(fitted, calibrators=calibrators)
 
 
 def _settings_of_log(plan: Plan, given: Mapping[str, Any]) -> Plan:
