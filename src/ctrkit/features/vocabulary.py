@@ -73,13 +73,13 @@ class Vocabulary:
     def keeping(self, is_kept: np.ndarray) -> "Vocabulary":
         """A copy with only these of its values."""
         values = self.values().filter(is_kept)
-        return self._of(
-            values, self._digests[np.flatnonzero(is_kept)[_hidden(_buffers(values)[0])]]
-        )
+        hidden = np.flatnonzero(is_kept)[_hidden(_buffers(values)[0])]
+        return self._of(values, self._digests[hidden])
 
     def showing(self, is_shown: np.ndarray) -> "Vocabulary":
         """With the same codes, and every value hidden but these."""
-        if not (self._recalled or np.diff(self._offsets[: self._size + 1])[~is_shown].any()):
+        lengths = np.diff(self._offsets[: self._size + 1])
+        if self._recalled is None and not lengths[~is_shown].any():
             return self
         values = self.values().take(pa.array(np.arange(self._size), mask=~is_shown)).fill_null("")
         hiding, hidden = Vocabulary(), _hidden(_buffers(values)[0])
