@@ -12,10 +12,10 @@ import polars as pl
 from conversions import write_slots, write_vowpal_wabbit, write_xlearn
 from harness import header, row
 
-from ctrkit.features.infer import open_training_data
-from ctrkit.reporter import Reporter
+from ctrkit._runtime.reporter import Reporter
+from ctrkit.data.dataset import prepare
+from ctrkit.data.infer import open_training_data
 from ctrkit.settings import make_settings
-from ctrkit.training.dataset import prepare
 
 
 def table(path: Path) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from harness import HERE, header, row
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ctrkit
-from ctrkit.training.devices import choose_device, has_bf16
+from ctrkit.embedding.devices import choose_device, has_bf16
 
 PUBLISHED = {
     "lr": 0.9356, "fm": 0.9671, "ffm": 0.9786, "fwfm": 0.9776, "afm": 0.9697, "nfm": 0.9804,

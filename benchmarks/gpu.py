@@ -11,7 +11,7 @@ import torch
 from harness import REFERENCE, header, row
 from torch import nn
 
-from ctrkit.reporter import Reporter
+from ctrkit._runtime.reporter import Reporter
 from ctrkit.settings import make_settings
 from ctrkit.training.job import open_job
 from ctrkit.training.loop import Run

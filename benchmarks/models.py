@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from harness import HERE, REFERENCE, header, row, run
 
-from ctrkit.reporter import Reporter
+from ctrkit._runtime.reporter import Reporter
 from ctrkit.settings import make_settings
 from ctrkit.training.job import open_job
 from ctrkit.training.loop import Run

@@ -29,7 +29,7 @@ def loopback_bytes() -> int:
 
 def expected_bytes(model: ctrkit.Model, log: Path, ranks: int) -> float:
     """For each process and step, by the formula in docs/scaling.md."""
-    member, batch = model._fitted.members[0], model.settings["batch_size"]
+    member, batch = model._ensemble.members[0], model.settings["batch_size"]
     rows = pd.read_csv(log, sep="\t", nrows=batch // ranks).drop(columns="label")
     numbers = rows.select_dtypes("number").columns
     distinct = rows.drop(columns=numbers).nunique(dropna=False).sum() + 2 * len(numbers)

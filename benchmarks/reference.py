@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from harness import HERE, REFERENCE, ctrkit_train, header, row, run
 
-from ctrkit.training.devices import has_bf16
+from ctrkit.embedding.devices import has_bf16
 
 FIELDS = 39
 

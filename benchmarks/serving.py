@@ -11,7 +11,7 @@ import torch
 from harness import HERE, REFERENCE, header, median_seconds, row, run
 
 import ctrkit
-from ctrkit.training.devices import has_bf16
+from ctrkit.embedding.devices import has_bf16
 
 CANDIDATE_COLUMNS = ["I1", "I2", "C3", "C4", "C12", "C16"]
 JOBS = {"reference": REFERENCE | {"preset": "plain", "min_count": 1}, "auto": {}}

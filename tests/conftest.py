@@ -69,7 +69,7 @@ def rich_log(rows, seed):
 @pytest.fixture(autouse=True)
 def _processor_by_default(request, monkeypatch):
     """A GPU does not repeat a run to the last digit."""
-    if request.module.__name__ != "test_device":
+    if request.path.name != "test_device.py":
         monkeypatch.setattr("torch.cuda.is_available", lambda: False)
 
 

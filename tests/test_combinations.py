@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import RICH_KINDS, rich_log, train
 
 import ctrkit
 from ctrkit import Scorer
 from ctrkit.models.registry import MODELS
+from tests.conftest import RICH_KINDS, rich_log, train
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -33,7 +33,7 @@ def test_a_model_goes_all_the_way(name, tmp_path):
     ):
         model = train(log(300, 0), preset=preset, sample_negatives=0.8, **settings | extra)
         model = model.update(
-            log(200, 1), max_table_rows=model._fitted.encoder.table_rows - 3, quiet=True
+            log(200, 1), max_table_rows=model._ensemble.encoder.table_rows - 3, quiet=True
         )
         model.calibrate(log(300, 3)).save(tmp_path / "m.ctr")
         model = ctrkit.load(tmp_path / "m.ctr")
@@ -53,4 +53,4 @@ def test_a_model_file_of_each_format_keeps_its_scores_and_can_be_updated(path):
 
 
 def test_the_current_format_has_such_a_file():
-    assert list(FORMATS.glob(f"{ctrkit.artifact.FORMAT_VERSION}-*.ctr"))
+    assert list(FORMATS.glob(f"{ctrkit.ensemble.artifact.FORMAT_VERSION}-*.ctr"))

@@ -9,12 +9,12 @@ from unittest.mock import patch
 
 import pytest
 import typer
-from conftest import click_log
 
 import ctrkit
 from ctrkit.cli.app import app
 from ctrkit.models.registry import MODELS
 from ctrkit.settings import DECLARED
+from tests.conftest import click_log
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

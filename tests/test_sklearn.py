@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from conftest import QUICK, click_log, train
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import ctrkit
+from tests.conftest import QUICK, click_log, train
 
 SETTINGS = {name: value for name, value in QUICK.items() if name != "label"}
 X = click_log()

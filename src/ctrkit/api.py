@@ -7,12 +7,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ctrkit import cluster
+from ctrkit._runtime import cluster
+from ctrkit._runtime.files import check_output
+from ctrkit._runtime.reporter import Reporter
 from ctrkit.errors import SettingsError
-from ctrkit.files import check_output
 from ctrkit.io.paths import data_paths
 from ctrkit.model import Model
-from ctrkit.reporter import Reporter
 from ctrkit.settings import Names, checked, duration, make_settings
 from ctrkit.training import comparison, tuning
 from ctrkit.training.checkpoint import Checkpoint

@@ -10,21 +10,21 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
-from ctrkit import artifact
-from ctrkit.assessment import explanation
-from ctrkit.assessment.calibration import calibrated
-from ctrkit.assessment.evaluation import evaluate
-from ctrkit.assessment.logs import Labelled, Reading, Unlabelled
-from ctrkit.assessment.prediction import predictions, write_scores
+from ctrkit._runtime.files import check_output, locked, replacing, version_of
+from ctrkit._runtime.reporter import METRICS, Reporter, html_table, number
+from ctrkit.ensemble import artifact
+from ctrkit.ensemble.ensemble import Ensemble, read_ensemble
 from ctrkit.errors import ModelFileError, needing_extra, needing_memory
+from ctrkit.evaluation import explanation
+from ctrkit.evaluation.calibration import calibrated
+from ctrkit.evaluation.evaluation import evaluate
+from ctrkit.evaluation.logs import Labelled, Reading, Unlabelled
 from ctrkit.export.vectors import learned_vectors
 from ctrkit.features.schema import Column
-from ctrkit.files import check_output, locked, replacing, version_of
+from ctrkit.inference.prediction import predictions, write_scores
 from ctrkit.io.output import PARQUET_SUFFIXES, write_batches
 from ctrkit.io.paths import data_paths
-from ctrkit.reporter import METRICS, Reporter, html_table, number
 from ctrkit.settings import Count, Names, as_toml, checked
-from ctrkit.training.fitted import Fitted, read_fitted
 from ctrkit.training.runtime import using_threads
 from ctrkit.training.updating import update
 
@@ -35,8 +35,8 @@ Columns = str | Sequence[str]
 class Model:
     """Made by `ctrkit.train` or `ctrkit.load`. Its methods take data in any form `train` does."""
 
-    def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._ensemble = ensemble
         # The version of each file that it was loaded from or saved to, and those of its ancestors.
         self._files: dict[Path, bytes | None] = {}
         self._ancestors: list[dict[Path, bytes | None]] = []
@@ -44,23 +44,23 @@ class Model:
     @property
     def settings(self) -> dict[str, Any]:
         """Every setting it was trained with, including those that the preset chose."""
-        settings: dict[str, Any] = self._fitted.plan.flat()
+        settings: dict[str, Any] = self._ensemble.plan.flat()
         return settings
 
     @property
     def columns(self) -> tuple[Column, ...]:
         """The training data's columns, each with its kind and the reason for it."""
-        return self._fitted.encoder.schema.columns
+        return self._ensemble.encoder.schema.columns
 
     @property
     def targets(self) -> tuple[str, ...]:
         """The labels that it predicts, in the order of its scores."""
-        return self._fitted.encoder.schema.targets
+        return self._ensemble.encoder.schema.targets
 
     @property
     def summary(self) -> dict[str, Any]:
         """The validation metrics, their history, and the time that training took."""
-        return self._fitted.summary
+        return self._ensemble.summary
 
     def predict(self, data: Any, *, encoding: str = "utf-8", precision: str = "fp32") -> np.ndarray:
         """One probability for each row, in order; with several targets, [rows, targets].
@@ -70,9 +70,9 @@ class Model:
         scores = [np.empty((0, len(self.targets)))]
         if not isinstance(data, list | tuple) or data:
             with using_threads(None):
-                batches = predictions(self._fitted, Unlabelled(data, (), encoding), precision)
+                batches = predictions(self._ensemble, Unlabelled(data, (), encoding), precision)
                 scores += [np.column_stack(batch.columns) for batch in batches]
-        return np.concatenate(scores).squeeze(1 if len(self.targets) == 1 else ())
+        return self._ensemble.encoder.schema.targets.for_user(np.concatenate(scores))
 
     def predict_to(
         self,
@@ -86,7 +86,7 @@ class Model:
     ) -> int:
         """Stream the `keep` columns and the probabilities to a file, and return the row count."""
         log = Unlabelled(data, checked("keep", keep, Names), encoding)
-        return write_scores(predictions(self._fitted, log, precision), data, out, quiet)
+        return write_scores(predictions(self._ensemble, log, precision), data, out, quiet)
 
     def evaluate(
         self,
@@ -106,9 +106,9 @@ class Model:
         """
         other = against if against is None or isinstance(against, Model) else load(against)
         tolerance = checked("tolerance", tolerance, float, {"ge": 0})
-        asked = checked("by", by, Names), group, other._fitted if other else None, tolerance
+        asked = checked("by", by, Names), group, other._ensemble if other else None, tolerance
         with using_threads(None):
-            return evaluate(self._fitted, Labelled(data, **reading), *asked)[0]
+            return evaluate(self._ensemble, Labelled(data, **reading), *asked)[0]
 
     def explain(
         self, data: Any, *, target: str | None = None, encoding: str = "utf-8"
@@ -116,9 +116,9 @@ class Model:
         """Each column's `importance` and the strongest `pairs`, on a sample of the rows."""
         sample, place = explanation.Sample(), self._place(target)
         with using_threads(None):
-            for _, rows in Unlabelled(data, (), encoding).blocks(self._fitted):
+            for _, rows in Unlabelled(data, (), encoding).blocks(self._ensemble):
                 sample.add(rows)
-            return explanation.overview(self._fitted, sample.rows, place)
+            return explanation.overview(self._ensemble, sample.rows, place)
 
     def contributions(
         self,
@@ -132,7 +132,7 @@ class Model:
         with using_threads(None):
             log = Unlabelled(data, (), encoding)
             return pa.Table.from_batches(
-                explanation.contributions(self._fitted, log, references, self._place(target))
+                explanation.contributions(self._ensemble, log, references, self._place(target))
             )
 
     def contributions_to(
@@ -149,7 +149,7 @@ class Model:
         """Stream the `keep` columns and the contributions to a file, and return the row count."""
         log = Unlabelled(data, checked("keep", keep, Names), encoding)
         return write_scores(
-            explanation.contributions(self._fitted, log, references, self._place(target)),
+            explanation.contributions(self._ensemble, log, references, self._place(target)),
             data,
             out,
             quiet,
@@ -168,11 +168,11 @@ class Model:
         """Write an HTML page, and return what `evaluate` and `explain` do, with the `drift`."""
         check_output(Path(out), data_paths(data))
         with needing_extra("report"):
-            from ctrkit.assessment.report import write_report
+            from ctrkit.evaluation.report import write_report
 
         with using_threads(None):
             log, by = Labelled(data, **reading), checked("by", by, Names)
-            return write_report(self._fitted, log, Path(out), by, group, self._place(target))
+            return write_report(self._ensemble, log, Path(out), by, group, self._place(target))
 
     def update(
         self,
@@ -192,12 +192,12 @@ class Model:
         if max_table_rows is not None:
             max_table_rows = checked("max_table_rows", max_table_rows, Count)
         asked = data, settings, max_table_rows, Reporter(quiet)
-        return self._derived(update(self._fitted, *asked, again=again, force=force))
+        return self._derived(update(self._ensemble, *asked, again=again, force=force))
 
     def calibrate(self, data: Any, **reading: Unpack[Reading]) -> "Model":
         """A new model, with a calibrator fitted on rows that this one has not learned from."""
         with using_threads(None):
-            return self._derived(calibrated(self._fitted, Labelled(data, **reading)))
+            return self._derived(calibrated(self._ensemble, Labelled(data, **reading)))
 
     def save(self, path: Where) -> None:
         """An updated or calibrated model does not replace a file that changed in the meantime."""
@@ -211,7 +211,7 @@ class Model:
                     f"{path} has changed since this model was made from it, and saving would lose "
                     "that change; load it and update again, or save to another path"
                 )
-            artifact.write(self._fitted.state(), path)
+            artifact.write(self._ensemble.state(), path)
             self._files[real] = version_of(path)
 
     def export(
@@ -229,28 +229,28 @@ class Model:
         path = Path(path)
         check_output(path, data_paths(valid))
         if path.suffix in PARQUET_SUFFIXES:
-            return {"vectors": write_batches(learned_vectors(self._fitted), path)}
+            return {"vectors": write_batches(learned_vectors(self._ensemble), path)}
         with needing_extra("onnx"):
             from ctrkit.export.saving import save_checked
 
         with using_threads(None):
-            return save_checked(self._fitted, path, quantise, external_data, valid)
+            return save_checked(self._ensemble, path, quantise, external_data, valid)
 
     def save_settings(self, path: Where) -> None:
         """Write a TOML file that, as `config` on the same data, trains this model again."""
         with replacing(Path(path)) as scratch:
             scratch.write_text(as_toml(self.settings), encoding="utf-8")
 
-    def _derived(self, fitted: Fitted) -> "Model":
-        model = Model(fitted)
+    def _derived(self, ensemble: Ensemble) -> "Model":
+        model = Model(ensemble)
         model._ancestors = [*self._ancestors, self._files]
         return model
 
     def _place(self, target: str | None) -> int:
-        return self._fitted.encoder.schema.target(target)
+        return self._ensemble.encoder.schema.targets.place(target)
 
     def __repr__(self) -> str:
-        plan, encoder = self._fitted.plan, self._fitted.encoder
+        plan, encoder = self._ensemble.plan, self._ensemble.encoder
         size = f"{len(encoder.vectors)} fields, {encoder.table_rows:,} table rows"
         return f"<ctrkit.Model {plan.model} of {','.join(self.targets)!r}: {size}>"
 
@@ -277,6 +277,6 @@ def load(path: Where) -> Model:
     version = version_of(path)  # first, so that a change during the reading is not missed
     advice = "Give the process more memory, or train with a higher --min-count or fewer --members"
     with needing_memory(f"loading {path}", advice):
-        model = Model(read_fitted(path))
+        model = Model(read_ensemble(path))
     model._files[path.resolve()] = version
     return model

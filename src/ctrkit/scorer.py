@@ -8,17 +8,17 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from ctrkit import artifact
+from ctrkit.ensemble import artifact
 from ctrkit.errors import DataError, SettingsError, listing, needing_extra
 from ctrkit.features.cells import CellError
-from ctrkit.features.schema import Column, each_target
+from ctrkit.features.schema import Column
 
 with needing_extra("onnx"):
-    from ctrkit.scoring import values
-    from ctrkit.scoring.feeding import Feeder, Row
-    from ctrkit.scoring.layout import OWNERS
-    from ctrkit.scoring.session import Session
-    from ctrkit.scoring.work import current_budget
+    from ctrkit.inference import values
+    from ctrkit.inference.feeding import Feeder, Row
+    from ctrkit.inference.layout import OWNERS
+    from ctrkit.inference.session import Session
+    from ctrkit.inference.work import current_budget
 
 
 _MOST_POWER = 10
@@ -54,7 +54,7 @@ class Scorer:
         self.layout = self._session.layout
         self._feeder = Feeder(self.layout, self._session.broadcast)
         self.schema, self.targets = self._session.schema, self._session.schema.targets
-        self._no_scores = np.empty((0, len(self.targets)) if len(self.targets) > 1 else 0)
+        self._no_scores = np.empty((0, len(self.targets)))
         self._names = {column.name for column in self.columns}
 
     @property
@@ -64,7 +64,11 @@ class Scorer:
 
     def predict(self, rows: Sequence[Row]) -> np.ndarray:
         """A probability for each dict, or [rows, targets]. A key that some lack is missing."""
-        return self._score(*self._spelled({}, rows))
+        return self.targets.for_user(self.score(rows))
+
+    def score(self, rows: Sequence[Row]) -> np.ndarray:
+        """The same, but [rows, targets] even for a single target."""
+        return self._score(*self._with_known_names({}, rows))
 
     def rank(
         self,
@@ -83,22 +87,21 @@ class Scorer:
         """
         if top_k is not None and (not isinstance(top_k, int | np.integer) or top_k < 0):
             raise SettingsError(f"top_k: give a whole number, 0 or more, not {top_k!r:.60}")
-        each = self._score(*self._spelled(context, candidates))
+        each = self._score(*self._with_known_names(context, candidates))
         scores = probabilities = self._chosen(each, target)
         if bid is not None:
             scores = probabilities * [_bid(row, bid, at) for at, row in enumerate(candidates)]
         best = np.argsort(-scores, kind="stable")[:top_k]
         found = zip(best.tolist(), probabilities[best].tolist(), scores[best].tolist(), strict=True)
         ranking = [Ranked(index=at, probability=p, score=score) for at, p, score in found]
-        for ranked in ranking if each.ndim > 1 else ():
-            own = each[ranked["index"]].tolist()
-            ranked["probabilities"] = dict(zip(self.targets, own, strict=True))
+        for ranked in ranking if self.targets.is_multi_task else ():
+            ranked["probabilities"] = self.targets.by_name(each[ranked["index"]].tolist())
         return ranking
 
     def _chosen(self, each: np.ndarray, target: str | Mapping[str, float] | None) -> np.ndarray:
-        by_target = each_target(each)
+        by_target = each.T
         if target is None or isinstance(target, str):
-            return by_target[self.schema.target(target)]
+            return by_target[self.targets.place(target)]
         is_sound = isinstance(target, Mapping) and all(
             isinstance(power, int | float) and 0 <= power <= _MOST_POWER
             for power in target.values()
@@ -107,9 +110,9 @@ class Scorer:
             raise SettingsError(
                 f"target: give a name, or a dict of names and powers from 0 to {_MOST_POWER}"
             )
-        return np.prod([by_target[self.schema.target(n)] ** p for n, p in target.items()], axis=0)
+        return np.prod([by_target[self.targets.place(n)] ** p for n, p in target.items()], axis=0)
 
-    def _spelled(self, context: Row, rows: Sequence[Row]) -> tuple[Row, Sequence[Row]]:
+    def _with_known_names(self, context: Row, rows: Sequence[Row]) -> tuple[Row, Sequence[Row]]:
         """With the model's spelling of each column, all of which must appear somewhere."""
         if not isinstance(rows, (list, tuple)) or not isinstance(context, (dict, Mapping)):
             raise DataError("give the rows as a list of dicts, and the context as a dict")

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 
 import ctrkit
-from ctrkit.cli import assessment, deployment, renewal
+from ctrkit._runtime.files import check_output
+from ctrkit.cli import deployment, evaluation, updating
 from ctrkit.cli.flags import (
     Data,
     Encoding,
@@ -23,7 +24,6 @@ from ctrkit.cli.flags import (
 )
 from ctrkit.cli.launch import launched
 from ctrkit.errors import CtrkitError, MissingExtraError, needing_memory
-from ctrkit.files import check_output
 from ctrkit.settings import DECLARED, READING, make_settings
 
 app = typer.Typer(
@@ -131,11 +131,11 @@ def predict(
 
 
 for command in (
-    assessment.evaluate,
-    assessment.explain,
-    assessment.report,
-    renewal.update,
-    renewal.calibrate,
+    evaluation.evaluate,
+    evaluation.explain,
+    evaluation.report,
+    updating.update,
+    updating.calibrate,
     deployment.export,
     deployment.serve,
 ):
@@ -152,9 +152,9 @@ def inspect(
     **settings: Any,
 ) -> None:
     """Show how each column is read and why, or what a model holds."""
-    from ctrkit import artifact
     from ctrkit.cli.inspection import inspect_data, inspect_model
     from ctrkit.cli.show import show
+    from ctrkit.ensemble import artifact
 
     first = Path(data[0])
     if first.suffix == ".ctr" or (first.is_file() and artifact.is_model_file(first)):
@@ -181,10 +181,10 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Generate an ad log, train on it, score its last days, and write the report."""
+    from ctrkit._runtime.reporter import Reporter
     from ctrkit.cli.show import describe_metrics, show
     from ctrkit.demo import ad_log
     from ctrkit.io.output import write_batches
-    from ctrkit.reporter import Reporter
 
     say = Reporter().say
     out.mkdir(parents=True, exist_ok=True)

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import ctrkit
+from ctrkit._runtime.files import check_output
 from ctrkit.cli.flags import Json, ModelFile
-from ctrkit.files import check_output
 from ctrkit.serving.options import Options
 
 

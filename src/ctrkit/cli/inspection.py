@@ -5,14 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ctrkit import artifact
+from ctrkit._runtime.reporter import Reporter, describe_columns
 from ctrkit.cli.show import describe_metrics, describe_update
-from ctrkit.features.infer import infer_schema, open_training_data
+from ctrkit.data.dataset import prepare
+from ctrkit.data.infer import infer_schema, open_training_data
+from ctrkit.ensemble import artifact
+from ctrkit.ensemble.integrity import ModelFile, read_checked
 from ctrkit.features.schema import Schema
-from ctrkit.reporter import Reporter, describe_columns
 from ctrkit.settings import Settings
-from ctrkit.training.dataset import prepare
-from ctrkit.training.integrity import ModelFile, read_checked
 
 
 def inspect_data(

@@ -18,7 +18,8 @@ def launched(command: list[str]) -> Iterator[None]:
         return
     if not set(command) <= set(_SHARED):
         raise SettingsError(f"only {', '.join(_SHARED)} run in several processes")
-    from ctrkit import cluster, transport
+    from ctrkit._runtime import cluster
+    from ctrkit.distributed import transport
 
     with transport.joined(), ExitStack() as stack:
         if cluster.rank:

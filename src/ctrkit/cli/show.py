@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from ctrkit.reporter import METRICS, number, printable
+from ctrkit._runtime.reporter import METRICS, number, printable
 
 
 def show(result: Mapping[str, Any], text: str, as_json: bool) -> None:

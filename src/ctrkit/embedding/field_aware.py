@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import prange
 
+from ctrkit._runtime.jit import inline, parallel_kernel, signed, unsigned
+from ctrkit._runtime.simd import full, load, prefetch, store
 from ctrkit.embedding.kernels import entries
-from ctrkit.jit import inline, parallel_kernel, signed, unsigned
-from ctrkit.simd import full, load, prefetch, store
 
 _LINE = 16  # floats in a cache line
 

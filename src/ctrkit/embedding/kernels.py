@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from ctrkit.jit import inline, kernel, parallel_kernel, signed, unsigned
-from ctrkit.simd import full, load, prefetch, store
+from ctrkit._runtime.jit import inline, kernel, parallel_kernel, signed, unsigned
+from ctrkit._runtime.simd import full, load, prefetch, store
 
 _STRIP = 64  # examples whose outputs stay in cache while every field is added to them
 _AHEAD = 16  # entries between asking for a row and using it

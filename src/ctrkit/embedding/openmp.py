@@ -9,7 +9,7 @@ from functools import cache
 import numba
 import torch
 
-from ctrkit.forking import fork_safe, in_children
+from ctrkit._runtime.forking import fork_safe, in_children
 
 _SETTING = fork_safe(threading.Lock())
 _has_lost_threads = False

@@ -6,10 +6,10 @@ import numba
 import numpy as np
 from torch import Tensor
 
+from ctrkit._runtime.simd import lanes
 from ctrkit.embedding import field_aware, kernels, updates
 from ctrkit.embedding.table import Embedded, Lookup, Table
 from ctrkit.features.bags import Bags
-from ctrkit.simd import lanes
 
 
 class Touched(NamedTuple):

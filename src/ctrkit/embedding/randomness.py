@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 import torch
 
-from ctrkit.forking import in_children
+from ctrkit._runtime.forking import in_children
 
 _GENERATOR = ContextVar("generator", default=torch.default_generator)
 _lending = threading.RLock()

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ctrkit._runtime.simd import lanes
 from ctrkit.embedding import field_aware, kernels
 from ctrkit.embedding.openmp import guard_forks
 from ctrkit.embedding.randomness import generator
 from ctrkit.features.bags import Bags
-from ctrkit.simd import lanes
 
 
 @dataclass(frozen=True, kw_only=True)

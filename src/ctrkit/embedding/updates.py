@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import prange
 
-from ctrkit.jit import inline, parallel_kernel, signed, unsigned
-from ctrkit.simd import prefetch
+from ctrkit._runtime.jit import inline, parallel_kernel, signed, unsigned
+from ctrkit._runtime.simd import prefetch
 
 BETA1, BETA2, _EPSILON = 0.9, 0.999, 1e-8
 # Moments that decay for long would become subnormal, which some processors handle very slowly.

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from ctrkit.embedding.table import Table
+from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import ModelFileError
 from ctrkit.export import checking
 from ctrkit.export.pooling import rounded
 from ctrkit.features.fields.categories import Category
 from ctrkit.io.source import Source
-from ctrkit.training.fitted import Fitted
 
 _PROBABILITY_TOLERANCE, _LOGIT_TOLERANCE = 1e-5, 2e-3
 # Past these, a float32 probability no longer determines its logit.
@@ -24,20 +24,20 @@ _RESOLVED = 1e-35, 1 - 1e-3
 _QUANTISED_SHARE, _QUANTISED_FLOOR = 0.25, 0.01
 
 
-def check_agreement(fitted: Fitted, path: Path, quantise: bool) -> float:
+def check_agreement(ensemble: Ensemble, path: Path, quantise: bool) -> float:
     """Raise unless the export at `path` is right. Returns the largest gap in probability."""
-    table, inputs = checking.made_up_rows(fitted.encoder)
-    parser = fitted.encoder.parser(labelled=False)
+    table, inputs = checking.made_up_rows(ensemble.encoder)
+    parser = ensemble.encoder.parser(labelled=False)
     blocks = list(
-        map(parser, Source(table, fitted.encoder.schema.expected()).blocks(parser.columns))
+        map(parser, Source(table, ensemble.encoder.schema.expected()).blocks(parser.columns))
     )
 
-    def scores(model: Fitted) -> np.ndarray:
+    def scores(model: Ensemble) -> np.ndarray:
         return np.concatenate([model.probabilities(rows) for rows in blocks])
 
-    found, exact = checking.run(path, inputs), scores(fitted)
+    found, exact = checking.run(path, inputs), scores(ensemble)
     # Against a model that is rounded alike, a quantised graph is held to the same tolerances.
-    expected = scores(_with_rounded_embeddings(fitted)) if quantise else exact
+    expected = scores(_with_rounded_embeddings(ensemble)) if quantise else exact
     gap, logit_gap = np.abs(found - expected).max(), np.abs(_logit(found) - _logit(expected)).max()
     if not (gap <= _PROBABILITY_TOLERANCE and logit_gap <= _LOGIT_TOLERANCE):
         raise ModelFileError(
@@ -58,10 +58,10 @@ def _logit(probabilities: np.ndarray) -> np.ndarray:
     return np.log(resolved / (1 - resolved))
 
 
-def _with_rounded_embeddings(fitted: Fitted) -> Fitted:
+def _with_rounded_embeddings(ensemble: Ensemble) -> Ensemble:
     """The graph quantises only the embeddings that it looks up, which are those of categories."""
-    encoder, members = fitted.encoder, []
-    for member in fitted.members:
+    encoder, members = ensemble.encoder, []
+    for member in ensemble.members:
         table = copy(member.table)
         assert isinstance(table, Table)
         exact, table.weights = table.weights, rounded(table.weights)
@@ -69,4 +69,4 @@ def _with_rounded_embeddings(fitted: Fitted) -> Fitted:
             if not isinstance(field, Category):
                 table.weights[first : first + field.size] = exact[first : first + field.size]
         members.append(replace(member, table=table))
-    return replace(fitted, members=members)
+    return replace(ensemble, members=members)

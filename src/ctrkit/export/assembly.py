@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ctrkit.analysis.calibration import Calibrator
 from ctrkit.embedding.table import Table
+from ctrkit.ensemble.calibration import Calibrator
+from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import SettingsError, listing
 from ctrkit.export.fields import encode
 from ctrkit.export.graph import Graph, Value
@@ -17,16 +18,19 @@ from ctrkit.export.network import logits_of
 from ctrkit.export.pooling import Pooling
 from ctrkit.export.reading import read_columns
 from ctrkit.features.growth import compact
-from ctrkit.scoring import files
-from ctrkit.scoring.layout import METADATA, Layout, input_of
-from ctrkit.training.fitted import Fitted
+from ctrkit.inference import exports
+from ctrkit.inference.layout import METADATA, Layout, input_of
 
 
 def write_onnx(
-    fitted: Fitted, path: Path, name: str, *, quantise: bool, external: bool
+    ensemble: Ensemble, path: Path, name: str, *, quantise: bool, external: bool
 ) -> set[Path]:
     """`name` is what the file will be called in the end. Returns any file written beside it."""
-    graph, encoder, members = Graph(), compact(fitted.encoder, keep_waiting=False), fitted.members
+    graph, encoder, members = (
+        Graph(),
+        compact(ensemble.encoder, keep_waiting=False),
+        ensemble.members,
+    )
     layout = Layout.of(encoder.schema)
     read_columns(graph, layout, encoder.schema.features)
     tables = [member.table for member in members if isinstance(member.table, Table)]
@@ -37,26 +41,26 @@ def write_onnx(
     logits = logits_of(graph, members, inputs)
     terms = [graph.Mul(*pair) for pair in zip(logits, shares.tolist(), strict=True)]
     logit = graph.Add(graph.total(terms), float(shares @ [member.offset for member in members]))
-    outputs = encoder.schema.outputs
+    outputs = encoder.schema.targets.outputs
     if taken := set(outputs) & set(map(input_of, encoder.schema.features)):
         raise SettingsError(f"a column and an output would both be named {listing(taken)}")
     before = logit
     for target, output in enumerate(outputs):
         own = graph.take(logit, target) if len(outputs) > 1 else logit
-        if fitted.calibrators:
-            own = _calibrated(graph, own, fitted.calibrators[target])
-        before = own = graph.Min(before, own) if target and fitted.is_capped else own
+        if ensemble.calibrators:
+            own = _calibrated(graph, own, ensemble.calibrators[target])
+        before = own = graph.Min(before, own) if target and ensemble.is_capped else own
         # The runtime's Sigmoid is an approximation, which is far off for very rare clicks.
         graph.named(output, graph.Reciprocal(graph.Add(graph.Exp(graph.Neg(own)), 1.0)))
 
-    graph.nodes, used = files.needed(graph.nodes, outputs)
-    model = graph.model([files.declared(output, np.float32, ["rows"]) for output in outputs])
-    described: dict[str, Any] = {"format": files.FORMAT_VERSION, "model": fitted.plan.model}
+    graph.nodes, used = exports.needed(graph.nodes, outputs)
+    model = graph.model([exports.declared(output, np.float32, ["rows"]) for output in outputs])
+    described: dict[str, Any] = {"format": exports.FORMAT_VERSION, "model": ensemble.plan.model}
     described["schema"] = asdict(encoder.schema)
     described["broadcast"] = [column.name for column in layout.lists if layout.full_tensor]
     onnx.helper.set_model_props(model, {METADATA: json.dumps(described)})
     constants = {key: array for key, array in graph.constants.items() if key in used}
-    return files.write(model, constants, path, name, external)
+    return exports.write(model, constants, path, name, external)
 
 
 def _calibrated(graph: Graph, logits: Value, calibrator: Calibrator) -> Value:

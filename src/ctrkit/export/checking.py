@@ -13,8 +13,8 @@ from ctrkit.export.times import reads_format
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.schema import Column
 from ctrkit.features.vocabulary import Vocabulary
-from ctrkit.scoring.layout import input_of
-from ctrkit.scoring.session import stacked
+from ctrkit.inference.layout import input_of
+from ctrkit.inference.session import stacked
 
 _ROWS = 256
 _UNSEEN = "never seen"

@@ -14,8 +14,8 @@ from ctrkit.features.parser import CALENDAR, Coders, held_code
 from ctrkit.features.rows import Key
 from ctrkit.features.schema import Column
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Hashing, Vocabulary
-from ctrkit.scoring import layout as names
-from ctrkit.scoring.layout import Layout
+from ctrkit.inference import layout as names
+from ctrkit.inference.layout import Layout
 
 
 class Codes:

@@ -13,7 +13,7 @@ from ctrkit.features.fields.categories import Category, CategoryList, Cross, His
 from ctrkit.features.fields.lists import Vector, WeightedList
 from ctrkit.features.fields.numbers import MOST_DEVIATIONS, Number, Ramps
 from ctrkit.features.fields.statistics import Statistic
-from ctrkit.scoring.layout import Layout, values_of
+from ctrkit.inference.layout import Layout, values_of
 
 _HUGE = 1e30
 

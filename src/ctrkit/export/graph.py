@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from ctrkit.scoring.files import declared
+from ctrkit.inference.exports import declared
 
 OPSET = 20  # the first with the string operators
 _RUNTIME_DOMAIN = "com.microsoft"

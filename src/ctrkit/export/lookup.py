@@ -6,7 +6,7 @@ from onnx import numpy_helper
 
 from ctrkit.export.graph import Graph, Value
 from ctrkit.features.vocabulary import HIGH_SEED
-from ctrkit.scoring.files import declared
+from ctrkit.inference.exports import declared
 
 
 def salt(table: int) -> np.int64:

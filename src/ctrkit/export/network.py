@@ -11,11 +11,11 @@ from onnx import numpy_helper
 from torch import Tensor, nn
 
 from ctrkit.embedding.table import Embedded, Table
+from ctrkit.ensemble.network import Predictor
 from ctrkit.errors import SettingsError
 from ctrkit.export.graph import OPSET, Graph, Value
 from ctrkit.export.sharing import LEAST_WEIGHTS, shared_affine
 from ctrkit.models.tracing import tracing
-from ctrkit.training.predictor import Predictor
 
 
 class _Logits(nn.Module):

@@ -7,10 +7,10 @@ import numpy as np
 from ctrkit.export.graph import Graph, Value
 from ctrkit.export.text import canonical, matches, tokens, without
 from ctrkit.export.times import seconds_of
-from ctrkit.features.parser import LARGEST
+from ctrkit.features.cells import LARGEST
 from ctrkit.features.schema import Column
-from ctrkit.scoring import layout as names
-from ctrkit.scoring.layout import Layout
+from ctrkit.inference import layout as names
+from ctrkit.inference.layout import Layout
 
 _ROWS = "rows"
 

@@ -5,28 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from ctrkit.analysis.metrics import Scored, measure_targets
+from ctrkit._runtime.files import replacing
+from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import DataError
+from ctrkit.evaluation.metrics import Predictions, measure_targets
 from ctrkit.export.agreement import check_agreement
 from ctrkit.export.assembly import write_onnx
-from ctrkit.files import replacing
+from ctrkit.inference.exports import data_files
+from ctrkit.inference.feeding import Feeder
+from ctrkit.inference.session import Session
 from ctrkit.io.source import Source
-from ctrkit.scoring.feeding import Feeder
-from ctrkit.scoring.files import data_files
-from ctrkit.scoring.session import Session
-from ctrkit.training.evaluation import scored
-from ctrkit.training.fitted import Fitted
 
 
 def save_checked(
-    fitted: Fitted, path: Path, quantise: bool, external: bool, valid: Any
+    ensemble: Ensemble, path: Path, quantise: bool, external: bool, valid: Any
 ) -> dict[str, Any]:
     outdated, own = data_files(path), set[Path]()
     try:
         with replacing(path) as scratch:
-            own = write_onnx(fitted, scratch, path.name, quantise=quantise, external=external)
-            difference = check_agreement(fitted, scratch, quantise)
-            aucs = {} if valid is None else _aucs(fitted, scratch, valid)
+            own = write_onnx(ensemble, scratch, path.name, quantise=quantise, external=external)
+            difference = check_agreement(ensemble, scratch, quantise)
+            aucs = {} if valid is None else _aucs(ensemble, scratch, valid)
     except BaseException:
         _remove(own)
         raise
@@ -45,16 +44,16 @@ def _remove(files: set[Path]) -> None:
         file.unlink(missing_ok=True)
 
 
-def _aucs(fitted: Fitted, path: Path, valid: Any) -> dict[str, float | None]:
-    encoder, session = fitted.encoder, Session(path, threads=0)
+def _aucs(ensemble: Ensemble, path: Path, valid: Any) -> dict[str, float | None]:
+    encoder, session = ensemble.encoder, Session(path, threads=0)
     parser, feeder = encoder.parser(labelled=True), Feeder(session.layout)
     unlabelled, parts = encoder.parser(labelled=False), []
     for block, rows in parser.read_blocks(Source(valid, encoder.schema.expected())):
         exported = [session.run(fed)[0] for fed in feeder.pieces({}, block.batch.to_pylist())]
-        scores = fitted.probabilities(unlabelled(block))  # at the fixed slot, like the export
-        parts.append([scored(rows, own) for own in (scores, np.concatenate(exported))])
+        scores = ensemble.probabilities(unlabelled(block))  # at the fixed slot, like the export
+        parts.append([Predictions.of(rows, own) for own in (scores, np.concatenate(exported))])
     if not parts:
         raise DataError("there are no rows to evaluate")
-    each = map(Scored.concatenate, zip(*parts, strict=True))
+    each = map(Predictions.concatenate, zip(*parts, strict=True))
     model, export = (measure_targets(own, encoder.schema.targets)["auc"] for own in each)
     return {"model_auc": model, "auc": export}

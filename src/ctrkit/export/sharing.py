@@ -6,7 +6,7 @@ import numpy as np
 from onnx import helper
 
 from ctrkit.export.graph import Graph, Value
-from ctrkit.scoring.files import declared
+from ctrkit.inference.exports import declared
 
 # With fewer weights or rows, finding what differs costs more than it saves.
 LEAST_WEIGHTS, _LEAST_ROWS = 1 << 15, 16

@@ -7,17 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit.embedding.table import Table
+from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import SettingsError
 from ctrkit.features.fields.categories import Category
 from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
-from ctrkit.training.fitted import Fitted
 
 _BLOCK = 1 << 18
 
 
-def learned_vectors(fitted: Fitted) -> Iterator[pa.RecordBatch]:
+def learned_vectors(ensemble: Ensemble) -> Iterator[pa.RecordBatch]:
     """A row for each column, member and value that has a table row of its own."""
-    encoder, is_empty = fitted.encoder, True
+    encoder, is_empty = ensemble.encoder, True
     coders = {(c.name, ""): encoder.coders.get(c.vocabulary) for c in encoder.schema.features}
     for field, first_row in zip(encoder.fields, encoder.first_rows, strict=False):
         coder = coders.get(field.key)
@@ -27,7 +27,7 @@ def learned_vectors(fitted: Fitted) -> Iterator[pa.RecordBatch]:
         values = coder.values()
         has_text = pc.binary_length(values).to_numpy() > 0
         kept = np.flatnonzero(field.row_of_code[FIRST_CODE:] * has_text)
-        for member, predictor in enumerate(fitted.members):
+        for member, predictor in enumerate(ensemble.members):
             table = predictor.table
             assert isinstance(table, Table)
             for start in range(0, len(kept), _BLOCK):

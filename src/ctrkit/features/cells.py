@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctrkit.errors import DataError
 from ctrkit.io.part import MAX_BYTES
+from ctrkit.io.source import Block
 
 # Lower case. These include every spelling that pandas turns into a null when it reads a file.
 MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n")
@@ -15,10 +18,12 @@ _CURRENCY, _GROUPED = "[$€£¥₹]", r"\d{1,3}(,\d{3})+\.\d+"
 # A number as a spreadsheet shows it.
 FORMATTED = rf"^[+-]?({_CURRENCY} ?-?\d[\d,.]*|\d[\d,.]* ?({_CURRENCY}|%)|{_GROUPED})$"
 _AS_CATEGORY = "; mend it, or declare the column with --categorical"
+LARGEST = float(np.finfo(np.float32).max)
 _EXACT_INTEGERS = 2.0**53
 # A cast that fails takes Arrow longer for each cell than one that works, so a few go first.
 _PROBED = 8
 EPOCH_SECONDS = 1e11  # the year 5138; larger counts are of a finer unit
+Parsed = TypeVar("Parsed")
 
 
 class CellError(Exception):
@@ -27,6 +32,13 @@ class CellError(Exception):
     def __init__(self, row: int, problem: str) -> None:
         super().__init__(problem)
         self.row = row
+
+
+def read_column(block: Block, name: str, read: Callable[[pa.Array], Parsed]) -> Parsed:
+    try:
+        return read(block.batch[name])
+    except CellError as error:
+        raise DataError(f"{block.place(error.row)}, column {name!r}: {error}") from None
 
 
 def refuse_any(wrong: np.ndarray, cells: pa.Array, problem: str) -> None:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ctrkit._runtime.jit import kernel, scramble, signed, unsigned
+from ctrkit._runtime.simd import prefetch
 from ctrkit.features.rows import Key, Rows, list_parts, list_sums
 from ctrkit.features.vocabulary import FIRST_CODE, UNKNOWN_CODE, with_room
-from ctrkit.jit import kernel, scramble, signed, unsigned
-from ctrkit.simd import prefetch
 
 # Past this many, new keys stay unknown. Rows come shuffled, so the common keys are in by then.
 MOST_KEYS = 2_000_000

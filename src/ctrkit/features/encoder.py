@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ctrkit._runtime.forking import cached_property
+from ctrkit._runtime.memory import recycled
+from ctrkit._runtime.threads import thread_map
 from ctrkit.features.bags import Bags
 from ctrkit.features.combination import Combination
 from ctrkit.features.fields.base import Field, Out, Training
@@ -16,9 +19,6 @@ from ctrkit.features.parser import Coders, Parser
 from ctrkit.features.rows import Key, Rows
 from ctrkit.features.schema import Schema
 from ctrkit.features.vocabulary import FIRST_CODE, Hashing, Vocabulary
-from ctrkit.forking import cached_property
-from ctrkit.memory import recycled
-from ctrkit.threads import thread_map
 
 _FIELD_TYPES: dict[str, Any] = {
     kind.__name__: kind

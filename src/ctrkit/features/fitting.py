@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ctrkit._runtime.threads import thread_map
 from ctrkit.errors import DataError, SettingsError, suggestion
 from ctrkit.features.combination import Combination, Part
 from ctrkit.features.encoder import Encoder
@@ -19,7 +20,6 @@ from ctrkit.features.rows import LABEL, Key, Rows, numbers_key
 from ctrkit.features.schema import Column, Schema
 from ctrkit.features.vocabulary import FIRST_CODE
 from ctrkit.settings import Names
-from ctrkit.threads import thread_map
 
 Windows = Callable[[], Iterable[Rows]]
 _MOST_TABLE_ROWS = 2**31 - 1

@@ -82,7 +82,7 @@ def infer_column(name: str, text: pa.Array) -> Column:
 
 
 def as_declared(column: Column, kind: Kind, text: pa.Array) -> Column:
-    column = replace(column, kind=kind, reason=DECLARED)
+    column = replace(column, kind=kind, reason=DECLARED, length=0)
     if kind in ("list", "weighted list", "vector") and text.type == pa.string():
         found = (mark for mark in _SEPARATORS if pc.match_substring(text, mark).true_count)
         column = replace(column, separator=next(found, "|"))

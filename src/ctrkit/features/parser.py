@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrkit.errors import DataError
 from ctrkit.features import cells, lists
-from ctrkit.features.labels import LabelReader
+from ctrkit.features.cells import LARGEST, read_column
 from ctrkit.features.rows import (
-    LABEL,
     TIME,
     WEIGHT,
     Key,
@@ -21,21 +18,18 @@ from ctrkit.features.rows import (
     group_key,
     list_array,
     numbers_key,
-    target_key,
 )
 from ctrkit.features.schema import CODED, Column, Schema
+from ctrkit.features.targets import TargetReader
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Hashing, Vocabulary
 from ctrkit.io.source import Block, Source
 
 Coders = dict[str, Vocabulary | Hashing]
-Parsed = TypeVar("Parsed")
 Select = Callable[[Block, Rows], Rows]
-_AMOUNTS = ("weight", "impressions")
 _Reader = tuple[str, Callable[[pa.Array], dict[Key, Values]]]
 # For each part of a timestamp: its length in seconds, how many there are, and the one at time 0.
 CALENDAR = {"hour": (3600, 24, 0), "weekday": (86400, 7, 3)}
 _YEAR = 365 * 86400
-LARGEST = float(np.finfo(np.float32).max)
 
 
 def new_coders(schema: Schema, hash_buckets: int | None) -> Coders:
@@ -63,14 +57,13 @@ class Parser:
         learn: bool = False,
         groups: Sequence[str] = (),
     ) -> None:
-        names = schema.targets if labelled else ()
-        self.labels = {name: LabelReader(schema.label_values, len(names) > 1) for name in names}
+        self.targets = TargetReader(schema)
+        self._target_columns = self.targets.columns if labelled else []
         self.coders, self._learn = coders, learn
         read = schema.inputs if labelled else schema.features
         self._readers: list[_Reader] = [(c.name, partial(self._feature, c)) for c in read]
         unread = [c for c in schema.inputs if not (labelled or c.is_feature)]
         self._held = {(c.name, ""): held_code(c, coders) for c in unread}
-        self._amounts = [c for c in schema.columns if labelled and c.kind in _AMOUNTS]
         self.schema = schema
         if learn and schema.time:
             self._readers.append((schema.time, partial(self._order, schema.column(schema.time))))
@@ -82,7 +75,7 @@ class Parser:
 
     @property
     def columns(self) -> list[str]:
-        return [*self.feature_columns, *self.labels, *(column.name for column in self._amounts)]
+        return [*self.feature_columns, *self._target_columns]
 
     def __call__(self, block: Block) -> Rows:
         parsed: dict[Key, Values] = {}
@@ -104,32 +97,13 @@ class Parser:
         """`select` may change the targets. The blocks hold the columns in `also` too."""
         for block in source.blocks(list(dict.fromkeys([*self.columns, *also]))):
             block = block.without_blank_rows()
-            targets = Rows(self.read_targets(block))
+            targets = self.targets(block)
             targets = select(block, targets) if select else targets
             if WEIGHT in targets.columns:
                 counted = targets[WEIGHT] > 0
                 block, targets = block.filter(counted), targets.take(np.flatnonzero(counted))
             if len(targets):
                 yield block, Rows(self(block).columns | targets.columns)
-
-    def read_targets(self, block: Block) -> dict[Key, Values]:
-        amounts = {c.kind: read_column(block, c.name, partial(_amounts, c)) for c in self._amounts}
-        readers: dict[str, Callable[[pa.Array], np.ndarray]] = dict(self.labels)
-        if "impressions" in amounts:
-            label = self.schema.column(self.schema.targets[0])
-            readers = {label.name: partial(_click_shares, label, amounts["impressions"])}
-        labels = [read_column(block, name, read) for name, read in readers.items()]
-        for later, name in enumerate(readers if self.schema.is_funnel else ()):
-            if later:
-                read_column(block, name, partial(_follow, labels[later - 1], labels[later]))
-        targets: dict[Key, Values] = {LABEL: labels[0]}
-        if len(labels) > 1:
-            targets = {target_key(target): own for target, own in enumerate(labels)}
-            targets[LABEL] = np.nan_to_num(labels[0])
-        if amounts:
-            weights = np.prod(list(amounts.values()), axis=0).clip(max=LARGEST)
-            targets[WEIGHT] = weights.astype(np.float32)
-        return targets
 
     def _feature(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
         key = column.name, ""
@@ -196,37 +170,8 @@ def read_seconds(column: Column, raw: pa.Array) -> np.ndarray:
     return seconds
 
 
-def read_column(block: Block, name: str, read: Callable[[pa.Array], Parsed]) -> Parsed:
-    try:
-        return read(block.batch[name])
-    except cells.CellError as error:
-        raise DataError(f"{block.place(error.row)}, column {name!r}: {error}") from None
-
-
 def _float32(numbers: np.ndarray) -> np.ndarray:
     return numbers.clip(-LARGEST, LARGEST).astype(np.float32)
-
-
-def _amounts(column: Column, raw: pa.Array) -> np.ndarray:
-    amounts = cells.as_numbers(raw, column.decimal_comma, remedy="")
-    what = "weight" if column.kind == "weight" else "count"
-    allowed = (amounts >= 0) & (amounts <= LARGEST)
-    cells.refuse_any(~allowed, raw, f"is no {what}; each must be a number, 0 or more")
-    return amounts
-
-
-def _click_shares(column: Column, impressions: np.ndarray, raw: pa.Array) -> np.ndarray:
-    """An aggregated row stays one row, so that a split or a fold never parts its two classes."""
-    clicks = _amounts(column, raw)
-    cells.refuse_any(clicks > impressions, raw, "is more clicks than the row has impressions")
-    return np.asarray(clicks / np.where(impressions, impressions, 1), np.float32)
-
-
-def _follow(earlier: np.ndarray, later: np.ndarray, raw: pa.Array) -> None:
-    """Fill in what one event of a funnel says about the other."""
-    problem = "is an event without the one before it, which esmm rules out; try --model mmoe"
-    cells.refuse_any((later == 1) & (earlier == 0), raw, problem)
-    later[earlier == 0], earlier[later == 1] = 0, 1
 
 
 def _calendar_codes(seconds: np.ndarray, part: str) -> np.ndarray:

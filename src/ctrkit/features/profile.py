@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ctrkit._runtime.jit import kernel, unsigned
 from ctrkit.features.rows import LABEL, NUMBERS, TIME, Key, Rows, list_parts, numbers_key
 from ctrkit.features.vocabulary import MISSING_CODE, with_room
-from ctrkit.jit import kernel, unsigned
 
 _SAMPLE_ROWS = 40_000
 

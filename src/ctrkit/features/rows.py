@@ -44,9 +44,9 @@ class Rows:
 
     @property
     def labels(self) -> np.ndarray:
-        """[rows], or with several targets [rows, targets], with NaN for a missing one."""
+        """[rows, targets], with NaN for a missing label."""
         keys = list(takewhile(self.columns.__contains__, map(target_key, count())))
-        return np.stack([self[key] for key in keys], 1) if keys else self[LABEL]
+        return np.stack([self[key] for key in keys], 1) if keys else self[LABEL][:, None]
 
     def for_target(self, target: int) -> "Rows":
         """With that target as the label. A row that lacks it has no weight."""
@@ -55,8 +55,8 @@ class Rows:
         weights = self.weights * ~np.isnan(labels)
         return Rows(self.columns | {LABEL: np.nan_to_num(labels), WEIGHT: weights})
 
-    def having(self, target: int) -> "Rows":
-        """The same, without those rows."""
+    def labelled_for(self, target: int) -> "Rows":
+        """The same, without the rows that lack it."""
         rows = self.for_target(target)
         return self if rows is self else rows.take(np.flatnonzero(rows.weights))
 

@@ -3,17 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
-import numpy as np
-
-from ctrkit.errors import SettingsError, suggestion
-from ctrkit.forking import cached_property
+from ctrkit._runtime.forking import cached_property
+from ctrkit.errors import SettingsError
+from ctrkit.features.targets import Targets
 from ctrkit.io.part import Expected
 
 Feature = Literal["category", "id", "number", "list", "weighted list", "vector", "timestamp"]
 Kind = Feature | Literal["label", "weight", "impressions", "position", "group", "ignored"]
 CODED = ("category", "id", "list", "weighted list")
 DECLARED = "declared"
-PROBABILITY = "probability"
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class Schema:
     # The label's value for a click and for none, where they are not a usual pair.
     label_values: tuple[str, ...] = ()
     first_time: float = 0.0  # counted from here, times fit float32 finely enough to order rows
-    targets: tuple[str, ...] = ()  # the labels, in the user's order
+    targets: Targets = Targets()
     is_funnel: bool = False  # whether each target implies the one before it
     # Columns whose values mark related rows. Each lies within the next, as requests in sessions.
     groups: tuple[str, ...] = ()
@@ -74,23 +72,9 @@ class Schema:
         return replace(self, columns=tuple(columns))
 
     def with_positive(self, positive: Any) -> "Schema":
-        if positive is not None and len(self.targets) > 1:
+        if positive is not None and self.targets.is_multi_task:
             raise SettingsError("several labels take no --positive; write each as 0 and 1")
         return self if positive is None else replace(self, label_values=(str(positive),))
-
-    def target(self, name: str | None) -> int:
-        """Its place; without a name, the first."""
-        if name is not None and name not in self.targets:
-            raise SettingsError(
-                f"there is no target {name!r:.60}; {suggestion(str(name), self.targets)}"
-            )
-        return 0 if name is None else self.targets.index(name)
-
-    @property
-    def outputs(self) -> list[str]:
-        """The name of each target's scores."""
-        several = [f"{PROBABILITY}_{target}" for target in self.targets]
-        return several if len(several) > 1 else [PROBABILITY]
 
     def named(self, kind: Kind) -> str | None:
         return next((column.name for column in self.columns if column.kind == kind), None)
@@ -110,10 +94,5 @@ class Schema:
         tuples: dict[str, Any] = {
             name: tuple(saved.get(name, ())) for name in ("label_values", "targets", "groups")
         }
-        tuples["columns"] = columns
+        tuples |= {"columns": columns, "targets": Targets(saved["targets"])}
         return cls(**saved | tuples)
-
-
-def each_target(scores: np.ndarray) -> np.ndarray:
-    """A view [targets, rows] of scores, which for a single target have no second axis."""
-    return np.atleast_2d(scores.T)

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ctrkit._runtime.jit import inline, kernel, unsigned
+from ctrkit._runtime.threads import thread_map
 from ctrkit.features.combination import KeyIndex, Part, combine
 from ctrkit.features.rows import LABEL, LOT, Rows
-from ctrkit.jit import inline, kernel, unsigned
 from ctrkit.settings import Names
-from ctrkit.threads import thread_map
 
 MOST_PARTS = 40
 _LONGEST = 4

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ctrkit._runtime.jit import inline, kernel, signed, unsigned
+from ctrkit._runtime.simd import prefetch
 from ctrkit.features.cells import MISSING
-from ctrkit.jit import inline, kernel, signed, unsigned
-from ctrkit.simd import prefetch
 
 UNKNOWN_CODE, MISSING_CODE, FIRST_CODE = 0, 1, 2
 # Of a digest's high half. With a seed near the low half's 0, the two would often collide together.

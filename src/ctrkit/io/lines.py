@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ctrkit._runtime.forking import cached_property
+from ctrkit._runtime.threads import map_ahead
 from ctrkit.errors import DataError, SettingsError
-from ctrkit.forking import cached_property
 from ctrkit.io.part import MAX_BYTES
-from ctrkit.threads import map_ahead
 
 Parsed = TypeVar("Parsed")
 _MOST_THREADS = 4

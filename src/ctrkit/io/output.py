@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
+from ctrkit._runtime.files import replacing
 from ctrkit.errors import DataError
-from ctrkit.files import replacing
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 

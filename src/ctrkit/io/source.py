@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ctrkit._runtime.threads import read_ahead
 from ctrkit.errors import DataError, listing
 from ctrkit.io.formats import open_part
 from ctrkit.io.part import Expected, Part, limit_columns
@@ -17,7 +18,6 @@ from ctrkit.io.paths import data_paths, is_stream
 from ctrkit.io.shares import share_of
 from ctrkit.io.sparse import SparseFile
 from ctrkit.io.tables import Frame
-from ctrkit.threads import read_ahead
 
 _SMALL_BYTES = 1 << 20
 
@@ -85,7 +85,7 @@ class Source:
         columns = (self.columns if part.omits_empty else part.columns for part in self.parts)
         return all(spellings_in([name], names)[name] for names in columns)
 
-    def spelled(self, names: Sequence[str]) -> list[str]:
+    def resolve_columns(self, names: Sequence[str]) -> list[str]:
         return _required(names, self.name, self.columns)
 
     def blocks(self, columns: Sequence[str]) -> Iterator[Block]:
@@ -105,7 +105,7 @@ class Source:
         if not part.omits_empty:
             return _required(names, part.name, part.columns)
         if not isinstance(part, SparseFile):
-            self.spelled(names)
+            self.resolve_columns(names)
             found = spellings_in(names, part.columns)
             return [found[name] or name for name in names]
         # An absent namespace is an empty one, unless the file is of another layout altogether.

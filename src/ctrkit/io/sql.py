@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ctrkit.forking import fork_safe, never_freed_in_children
+from ctrkit._runtime.forking import fork_safe, never_freed_in_children
 
 _STARTING = fork_safe(threading.Lock())
 

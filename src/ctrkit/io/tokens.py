@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ctrkit.jit import inline, kernel, unsigned
+from ctrkit._runtime.jit import inline, kernel, unsigned
 
 LIBSVM, LIBFFM, VOWPAL_WABBIT, SLOTS = range(4)
 LABEL, WEIGHT, TAG = range(3)

@@ -3,8 +3,8 @@ from torch import Tensor, nn
 
 from ctrkit.embedding.table import Embedded, Needs
 from ctrkit.models.base import SHALLOW, Network, Spec, tile_rows_for
-from ctrkit.models.layers import Dropout, affine
-from ctrkit.models.pairs import Pairs
+from ctrkit.models.layers.dense import Dropout, affine
+from ctrkit.models.layers.pairs import Pairs
 from ctrkit.settings import Count, Rate
 
 

@@ -2,9 +2,9 @@ import torch
 from torch import Tensor, nn
 
 from ctrkit.embedding.table import Embedded
-from ctrkit.models.attention import self_attention
 from ctrkit.models.base import Network, Spec, tile_rows_for
-from ctrkit.models.layers import Head, affine
+from ctrkit.models.layers.attention import self_attention
+from ctrkit.models.layers.dense import Head, affine
 from ctrkit.settings import Count
 
 

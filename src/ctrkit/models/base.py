@@ -9,7 +9,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ctrkit.embedding.table import Embedded, Needs
 from ctrkit.errors import SettingsError, suggestion
-from ctrkit.models.layers import MLP, Head
+from ctrkit.models.layers.dense import MLP, Head
 
 # With no hidden layer to amplify them, the table's weights have much further to go.
 SHALLOW: dict[str, Any] = {"learning_rate": 0.01}

@@ -4,8 +4,8 @@ from torch import Tensor
 
 from ctrkit.embedding.table import Embedded
 from ctrkit.models.base import Network, Spec
-from ctrkit.models.cross import MatrixCross, MixtureCross
-from ctrkit.models.layers import Head
+from ctrkit.models.layers.cross import MatrixCross, MixtureCross
+from ctrkit.models.layers.dense import Head
 from ctrkit.settings import Count
 
 

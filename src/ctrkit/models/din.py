@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ctrkit.embedding.table import Embedded
 from ctrkit.models.base import Network, Spec, tile_rows_for
 from ctrkit.models.dnn import DNN
-from ctrkit.models.layers import Pick, affine
+from ctrkit.models.layers.dense import Pick, affine
 from ctrkit.models.wrappers import Wrapper
 
 _UNITS = 32

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from ctrkit.embedding.table import Embedded
 from ctrkit.models.base import Network, Spec
-from ctrkit.models.layers import Pick
-from ctrkit.models.pairs import Pairs
+from ctrkit.models.layers.dense import Pick
+from ctrkit.models.layers.pairs import Pairs
 from ctrkit.settings import Sizes
 
 

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from ctrkit.embedding.table import Embedded
 from ctrkit.errors import SettingsError
 from ctrkit.models.base import Network, Spec, cross_entropy
-from ctrkit.models.layers import Dropout, Head, affine
+from ctrkit.models.layers.dense import Dropout, Head, affine
 from ctrkit.settings import Count
 
 

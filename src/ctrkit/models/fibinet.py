@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from ctrkit.embedding.table import Embedded, Needs
 from ctrkit.models.base import Network, Spec, tile_rows_for
-from ctrkit.models.layers import affine
-from ctrkit.models.pairs import Bilinear
+from ctrkit.models.layers.dense import affine
+from ctrkit.models.layers.pairs import Bilinear
 from ctrkit.settings import Count
 
 

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from ctrkit.embedding.table import Embedded
 from ctrkit.errors import SettingsError
 from ctrkit.models.base import Network, Spec
-from ctrkit.models.layers import Head, Pick, affine
+from ctrkit.models.layers.dense import Head, Pick, affine
 from ctrkit.settings import Count, Names, Sizes
 
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ctrkit.embedding.table import Embedded, Needs
 from ctrkit.models.base import SHALLOW, Network, Spec, require_two
-from ctrkit.models.layers import Head
+from ctrkit.models.layers.dense import Head
 
 
 class FwFM(Network):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ctrkit.embedding.table import Embedded
 from ctrkit.models.base import Network, Spec
-from ctrkit.models.layers import Dropout, Head, affine
+from ctrkit.models.layers.dense import Dropout, Head, affine
 from ctrkit.settings import Count
 
 

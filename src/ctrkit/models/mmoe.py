@@ -3,7 +3,7 @@ from torch import Tensor, nn
 
 from ctrkit.embedding.table import Embedded
 from ctrkit.models.base import Network, Spec, by_target
-from ctrkit.models.layers import affine
+from ctrkit.models.layers.dense import affine
 from ctrkit.settings import Count, Sizes
 
 

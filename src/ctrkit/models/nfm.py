@@ -2,7 +2,7 @@ from torch import Tensor, nn
 
 from ctrkit.embedding.table import Embedded, Needs
 from ctrkit.models.base import Network, Spec, require_two
-from ctrkit.models.layers import BatchNorm, Dropout
+from ctrkit.models.layers.dense import BatchNorm, Dropout
 from ctrkit.settings import Rate
 
 

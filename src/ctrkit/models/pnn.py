@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from ctrkit.embedding.table import Embedded
 from ctrkit.errors import SettingsError
 from ctrkit.models.base import Network, Spec, tile_rows_for
-from ctrkit.models.layers import Head, affine
-from ctrkit.models.pairs import Bilinear, Pairs
+from ctrkit.models.layers.dense import Head, affine
+from ctrkit.models.layers.pairs import Bilinear, Pairs
 
 Form = Literal["libraries", "paper"]
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ctrkit.forking import in_children
+from ctrkit._runtime.forking import in_children
 
 
 class _Gate:

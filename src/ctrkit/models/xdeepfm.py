@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from ctrkit.embedding.table import Embedded, Needs
 from ctrkit.errors import SettingsError
 from ctrkit.models.base import Network, Spec, tile_rows_for
-from ctrkit.models.layers import Head, affine
-from ctrkit.models.products import products
+from ctrkit.models.layers.dense import Head, affine
+from ctrkit.models.layers.products import products
 from ctrkit.settings import Sizes
 
 

@@ -63,13 +63,8 @@ def _add_scoring(app: FastAPI, worker: Worker) -> dict[str, Endpoint]:
         """A click probability for each row."""
 
         def score(scorer: Scorer, body: Body) -> Body:
-            scores = scorer.predict(_rows(body, "rows", worker)).T.tolist()
-            is_one = len(scorer.targets) == 1
-            return {
-                "probabilities": scores
-                if is_one
-                else dict(zip(scorer.targets, scores, strict=True))
-            }
+            scores = scorer.score(_rows(body, "rows", worker))
+            return {"probabilities": scorer.targets.by_name(scores.T.tolist())}
 
         return await _answer(request, worker, score)
 
@@ -132,12 +127,12 @@ def _add_protocol(app: FastAPI, worker: Worker) -> None:
 
         def score(scorer: Scorer, body: Body) -> Body:
             columns = protocol.columns_of(body, {c.name for c in scorer.layout.vectors})
-            outputs = protocol.outputs_of(body, scorer.schema.outputs)
+            outputs = protocol.outputs_of(body, scorer.schema.targets.outputs)
             _limit(max(map(len, columns.values())), worker)
             rows = [
                 dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
             ]
-            return protocol.answer(name, body, outputs, scorer.predict(rows))
+            return protocol.answer(name, body, outputs, scorer.score(rows))
 
         return await _answer(request, worker, score)
 

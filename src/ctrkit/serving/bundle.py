@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from onnx import numpy_helper
 
-from ctrkit import artifact
+from ctrkit.ensemble import artifact
 from ctrkit.errors import CtrkitError, ModelFileError
+from ctrkit.inference import exports
 from ctrkit.scorer import Scorer
-from ctrkit.scoring import files
 
 EXPORT = "model.onnx"
 
@@ -27,14 +27,14 @@ def prepare(source: Path, folder: Path) -> str:
 
         load(source).export(target, external_data=True)
     else:
-        model = files.read(source).model
+        model = exports.read(source).model
         tensors, beside = model.graph.initializer, str(source.resolve().parent)
         try:
             constants = {tensor.name: numpy_helper.to_array(tensor, beside) for tensor in tensors}
         except Exception as error:  # of many kinds
             raise ModelFileError(f"{source} is damaged, or lacks its .data file: {error}") from None
         del tensors[:]
-        files.write(model, constants, target, EXPORT, external=True)
+        exports.write(model, constants, target, EXPORT, external=True)
     try:
         scorer = Scorer(target)
         scores = scorer.predict([dict.fromkeys(column.name for column in scorer.columns)])
@@ -48,7 +48,7 @@ def prepare(source: Path, folder: Path) -> str:
 
 
 def _version(path: Path) -> str:
-    return files.digest(path)[:12]
+    return exports.digest(path)[:12]
 
 
 if __name__ == "__main__":

@@ -18,7 +18,9 @@ def breaking_changes(old: Schema, new: Schema) -> Iterator[str]:
     if changed:
         yield f"it needs another kind of value in {listing(changed)}"
     # One target's scores have another form than those of several, and the first is the default.
-    is_kept = old.targets[0] == new.targets[0] and set(old.outputs) <= set(new.outputs)
+    is_kept = old.targets[0] == new.targets[0] and set(old.targets.outputs) <= set(
+        new.targets.outputs
+    )
     if not is_kept:
         yield f"it predicts {listing(new.targets)} instead of {listing(old.targets)}"
 

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from pydantic_core import from_json
 
 from ctrkit.features.schema import Column
+from ctrkit.inference.work import Budget, Costs, OverBudget
 from ctrkit.scorer import Scorer
-from ctrkit.scoring.work import Budget, Costs, OverBudget
 from ctrkit.serving.options import Options
 from ctrkit.serving.refusal import Refusal
 

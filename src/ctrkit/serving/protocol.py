@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 
 from ctrkit.errors import DataError, listing
-from ctrkit.features.schema import Column, each_target
+from ctrkit.features.schema import Column
 from ctrkit.serving.versions import Served
 
 
 def metadata(name: str, served: Served) -> dict[str, Any]:
     inputs = [described(column) for column in served.scorer.columns]
     outputs = [
-        {"name": own, "datatype": "FP32", "shape": [-1]} for own in served.scorer.schema.outputs
+        {"name": own, "datatype": "FP32", "shape": [-1]}
+        for own in served.scorer.schema.targets.outputs
     ]
     model = {"name": name, "versions": [served.version], "platform": "ctrkit"}
     return model | {"inputs": inputs, "outputs": outputs}
@@ -57,7 +58,7 @@ def outputs_of(body: dict[str, Any], names: list[str]) -> dict[str, int]:
 def answer(
     name: str, body: dict[str, Any], outputs: dict[str, int], scores: np.ndarray
 ) -> dict[str, Any]:
-    each, form = each_target(scores), {"datatype": "FP32", "shape": [len(scores)]}
+    each, form = scores.T, {"datatype": "FP32", "shape": [len(scores)]}
     tensors = [{"name": own, **form, "data": each[at].tolist()} for own, at in outputs.items()]
     identified = {"id": body["id"]} if isinstance(body.get("id"), str) else {}
     return {"model_name": name, "outputs": tensors} | identified

@@ -13,11 +13,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from ctrkit._runtime.files import replacing
 from ctrkit.errors import CtrkitError, ModelFileError
-from ctrkit.files import replacing
+from ctrkit.inference import exports
+from ctrkit.inference.work import Costs
 from ctrkit.scorer import Scorer
-from ctrkit.scoring import files
-from ctrkit.scoring.work import Costs
 from ctrkit.serving.bundle import EXPORT
 from ctrkit.serving.compatibility import breaking_changes
 from ctrkit.serving.folder import Note, read_note, restore_folder
@@ -71,7 +71,7 @@ class _Bundle:
             self._cleanup.callback(shutil.rmtree, self.path, ignore_errors=True)
             self.version = _prepare(source, self.path)
             paths = list(self.path.iterdir())
-            self.schema = files.read(self.path / EXPORT).schema
+            self.schema = exports.read(self.path / EXPORT).schema
             self._files = {path: self._cleanup.enter_context(path.open("rb")) for path in paths}
             self.remove = self._cleanup.pop_all().close
 

@@ -4,7 +4,7 @@ import copy
 import math
 from typing import Any
 
-from ctrkit.training.predictor import Predictor
+from ctrkit.ensemble.network import Predictor
 
 # Each update passes over the whole table, so there are only a few within the average's span.
 _UPDATES_PER_SPAN = 16

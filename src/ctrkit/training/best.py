@@ -4,7 +4,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from ctrkit.training.predictor import Predictor
+from ctrkit.ensemble.network import Predictor
 
 
 class BestWeights:

@@ -14,13 +14,14 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
-from ctrkit import artifact, cluster
+from ctrkit._runtime import cluster
+from ctrkit._runtime.checks import check_alike
+from ctrkit._runtime.files import check_output, remove_scraps
+from ctrkit._runtime.reporter import Reporter
 from ctrkit.embedding.randomness import generator
+from ctrkit.ensemble import artifact
 from ctrkit.errors import ModelFileError, SettingsError, listing
-from ctrkit.files import check_output, remove_scraps
-from ctrkit.reporter import Reporter
 from ctrkit.training.best import BestWeights
-from ctrkit.training.integrity import check_alike
 from ctrkit.training.learner import Learner
 from ctrkit.training.loop import Run
 
@@ -63,7 +64,7 @@ class Checkpoint:
     def open(self, resume: bool, reporter: Reporter) -> None:
         assert self._path
         check_output(self._path)
-        if resume and len(set(cluster.everyones(self._path.exists()))) > 1:
+        if resume and len(set(cluster.all_gather(self._path.exists()))) > 1:
             raise SettingsError(f"only some processes see {self._path}; put it on a shared disk")
         if not self._path.exists():
             if resume:

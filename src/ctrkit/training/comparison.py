@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ctrkit._runtime.reporter import Reporter
+from ctrkit.data.infer import open_training_data, reading_of
 from ctrkit.errors import SettingsError
-from ctrkit.features.infer import open_training_data, reading_of
 from ctrkit.models.registry import declared_options
-from ctrkit.reporter import Reporter
 from ctrkit.settings import Settings
 from ctrkit.training.job import Job, open_job
 from ctrkit.training.presets import with_options

@@ -9,11 +9,11 @@ import torch
 from ctrkit.embedding import updates
 from ctrkit.embedding.optimizer import TableGradients, TableOptimizer, Touched
 from ctrkit.embedding.table import Embedded
+from ctrkit.ensemble.network import Predictor
 from ctrkit.errors import DivergedError
 from ctrkit.features.bags import Bags
 from ctrkit.settings import Plan
 from ctrkit.training.learner import Learner
-from ctrkit.training.predictor import Predictor
 
 Batch = tuple[Bags, np.ndarray]
 

@@ -8,13 +8,13 @@ import torch
 from ctrkit.embedding.device.optimizer import DeviceOptimizer, adam
 from ctrkit.embedding.device.packing import Packed, Shape, pack
 from ctrkit.embedding.device.table import DeviceTable
+from ctrkit.embedding.devices import has_triton
 from ctrkit.embedding.updates import Step
+from ctrkit.ensemble.network import Predictor
 from ctrkit.errors import DivergedError
 from ctrkit.features.bags import Bags
 from ctrkit.settings import Plan
-from ctrkit.training.devices import has_triton
 from ctrkit.training.learner import Learner
-from ctrkit.training.predictor import Predictor
 
 
 class DeviceLearner(Learner):

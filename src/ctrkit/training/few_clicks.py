@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctrkit.analysis.calibration import Calibrator, sigmoid
-from ctrkit.analysis.metrics import Scored
+from ctrkit.ensemble.calibration import Calibrator
+from ctrkit.evaluation.metrics import Predictions
 from ctrkit.features.rows import LABEL, Rows
+from ctrkit.features.targets import sigmoid
 
 _ENOUGH_TO_VALIDATE = 50
 _ENOUGH_TO_CALIBRATE = 1000  # from here on, gradient descent finds the click rate by itself
@@ -58,7 +59,7 @@ def has_few_clicks(windows: Iterable[Rows], targets: int) -> bool:
     return all(clicks < _ENOUGH_TO_CALIBRATE for clicks in totals)
 
 
-def pooled_rates(scored: Scored, share: float) -> list[float] | None:
+def pooled_rates(scored: Predictions, share: float) -> list[float] | None:
     """Each target's click rate in new rows that are this share of all; None if clicks abound.
 
     What the model predicts for them stands for the earlier rows.
@@ -70,7 +71,7 @@ def pooled_rates(scored: Scored, share: float) -> list[float] | None:
     return rates if min(clicks) < _ENOUGH_TO_CALIBRATE else None
 
 
-def shifts(logits: Scored, rates: Sequence[float] | None = None) -> list[Calibrator]:
+def shifts(logits: Predictions, rates: Sequence[float] | None = None) -> list[Calibrator]:
     """For each target, the shift that makes its mean score its click rate, or the one given."""
     calibrators = []
     for target, (labels, scores, weights) in enumerate(logits.by_target()):

@@ -13,42 +13,42 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ctrkit import cluster
-from ctrkit.analysis.blending import member_shares
-from ctrkit.analysis.calibration import Calibrator, sigmoid
-from ctrkit.analysis.metrics import Metrics, Scored, measure_targets, population
-from ctrkit.analysis.uncertainty import auc_interval
+from ctrkit._runtime import cluster
+from ctrkit._runtime.files import scratch_file
+from ctrkit._runtime.reporter import Reporter
+from ctrkit.data.cache_builder import Subset
+from ctrkit.data.dataset import Dataset, prepare
+from ctrkit.data.infer import open_training_data
+from ctrkit.data.learned import Learned
+from ctrkit.distributed.learners import ShardedCpuLearner, ShardedDeviceLearner
+from ctrkit.ensemble.blend import member_shares
+from ctrkit.ensemble.calibration import Calibrator
+from ctrkit.ensemble.ensemble import Ensemble
+from ctrkit.ensemble.network import Predictor
 from ctrkit.errors import DataError
+from ctrkit.evaluation.metrics import Metrics, measure_targets, population
+from ctrkit.evaluation.uncertainty import auc_interval
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fitting import Recipe, fit_encoder, limited_to
-from ctrkit.features.infer import open_training_data
-from ctrkit.features.learned import Learned
 from ctrkit.features.rows import group_key
-from ctrkit.features.schema import each_target
-from ctrkit.files import scratch_file
+from ctrkit.features.targets import sigmoid
 from ctrkit.io.source import Source
-from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan, Settings
 from ctrkit.training.best import BestWeights
-from ctrkit.training.caching import Subset
 from ctrkit.training.checkpoint import Checkpoint
 from ctrkit.training.cpu_learner import CpuLearner
-from ctrkit.training.dataset import Dataset, prepare
 from ctrkit.training.device_learner import CudaLearner
-from ctrkit.training.distributed.learners import ShardedCpuLearner, ShardedDeviceLearner
-from ctrkit.training.evaluation import (
+from ctrkit.training.few_clicks import shifts
+from ctrkit.training.learner import Learner
+from ctrkit.training.loop import Loop, Run, Watch
+from ctrkit.training.presets import make_plan, search_combinations
+from ctrkit.training.runtime import training, using_hardware
+from ctrkit.training.validation import (
     each_members_logits,
     leave_one_out_logits,
     logits_of,
     with_grouped_auc,
 )
-from ctrkit.training.few_clicks import shifts
-from ctrkit.training.fitted import Fitted
-from ctrkit.training.learner import Learner
-from ctrkit.training.loop import Loop, Run, Watch
-from ctrkit.training.predictor import Predictor
-from ctrkit.training.presets import make_plan, search_combinations
-from ctrkit.training.runtime import training, using_hardware
 
 # The share of the first rate at which a trained model takes in the held-out rows.
 _CONTINUING_RATE = 0.25
@@ -60,7 +60,7 @@ class Member(NamedTuple):
     run: Run
 
 
-class Ensemble(NamedTuple):
+class Validated(NamedTuple):
     """Trained on the training rows alone."""
 
     members: list[Member]
@@ -145,7 +145,7 @@ class Job:
         )
         return Loop(learner, encoder, plan, self.threads, profile, rng, self.reporter)
 
-    def train_members(self, plan: Plan, watch: Watch | None = None) -> Ensemble:
+    def train_members(self, plan: Plan, watch: Watch | None = None) -> Validated:
         data, (encoder, _) = self.dataset, self.encoders(plan)
         members: list[Member] = []
         evidence = data.valid_evidence
@@ -169,31 +169,31 @@ class Job:
             )
         for member, share in zip(members, shares, strict=True):
             member.loop.learner.averaged.share = share
-        return Ensemble(list(compress(members, shares)), *validated)
+        return Validated(list(compress(members, shares)), *validated)
 
-    def fit(self, plan: Plan, ensemble: Ensemble | None = None) -> Fitted:
+    def fit(self, plan: Plan, validated: Validated | None = None) -> Ensemble:
         """Train, unless that is done, and then take in the held-out rows or calibrate on them."""
         data, (first, encoder) = self.dataset, self.encoders(plan)
         prepared, calibrators = time.perf_counter(), []
         calibrating_rows = self.validation_rows() if plan.calibrate else None
-        if ensemble is None:
+        if validated is None:
             self.announce(plan)
-            ensemble = self.train_members(plan)
-        members, runs = ensemble.members, [member.run for member in ensemble.members]
+            validated = self.train_members(plan)
+        members, runs = validated.members, [member.run for member in validated.members]
         if calibrating_rows:
             encoder, rows = first, calibrating_rows.unsampled()
-            logits = logits_of(ensemble.predictors, encoder, rows, self.threads)
+            logits = logits_of(validated.predictors, encoder, rows, self.threads)
             calibrators = [Calibrator.fit(*target) for target in logits.by_target()]
         elif data.held_out:
             self.reporter.say("Learning from the held-out rows too.")
             with training(encoder, plan, self.device):
                 members = [self._take_in_held_out(members.pop(0), encoder) for _ in runs]
         calibrators = calibrators or self._shifts(_averaged(members), encoder, data.everything)
-        held = cluster.everyones(len(members[0].loop.learner.predictor.table.weights))
-        fitted = Fitted.of(plan, encoder, [member.loop for member in members])
+        held = cluster.all_gather(len(members[0].loop.learner.predictor.table.weights))
+        fitted = Ensemble.of(plan, encoder, [member.loop for member in members])
         ended = time.perf_counter()
         summary = {
-            **(ensemble.metrics or {}),
+            **(validated.metrics or {}),
             "population": population(data.valid.kept_negatives if data.valid else 1),
             "device": str(self.device),
             "table_rows_by_process": held,
@@ -210,7 +210,7 @@ class Job:
             "updates": [],
         }
         unlearned = data.held_out.windows() if plan.calibrate and data.held_out else ()
-        learned = Learned().adding(data.tally, data.schema, unlearned)
+        learned = Learned().adding(data.read_counts, data.schema, unlearned)
         return replace(fitted, summary=summary, calibrators=calibrators, learned=learned)
 
     def _blend(self, plan: Plan, members: list[Member]) -> tuple[list[float], Any, Any]:
@@ -221,20 +221,24 @@ class Job:
             return shares.tolist(), None, None
         each = each_members_logits(predictors, encoder, data.valid.unsampled(), self.threads)
         if plan.early_stopping and len(members) > 1:
-            pooled = Scored.concatenate(each.by_target())
-            shares = member_shares(pooled.scores.T, pooled.labels, pooled.weights)
+            labels, logits, weights = map(np.concatenate, zip(*each.by_target(), strict=True))
+            shares = member_shares(logits.T, labels, weights)
         for predictor, share in zip(predictors, shares.tolist(), strict=True):
             predictor.share = share
         logits = each.scores @ shares / shares.sum()
         calibrators = self._shifts(predictors, encoder, data.train)
-        for calibrator, target in zip(calibrators, each_target(logits), strict=False):
+        for calibrator, target in zip(calibrators, logits.T, strict=False):
             target[:] = calibrator(target)
         scored = each._replace(scores=sigmoid(logits))
         metrics = measure_targets(scored, encoder.schema.targets)
         for key in map(group_key, encoder.schema.groups[:1]):
             if groups := [rows[key] for rows in data.valid.windows() if key in rows.columns]:
                 metrics = with_grouped_auc(metrics, scored, np.concatenate(groups))
-        return shares.tolist(), metrics, None if logits.ndim > 1 else auc_interval(*scored)
+        return (
+            shares.tolist(),
+            metrics,
+            None if logits.shape[1] > 1 else auc_interval(*scored.target(0)[0]),
+        )
 
     def _shifts(self, members: list[Predictor], encoder: Encoder, rows: Subset) -> list[Calibrator]:
         if not self.dataset.has_few_clicks:

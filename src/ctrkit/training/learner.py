@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ctrkit._runtime.threads import map_ahead, map_in_rounds
+from ctrkit.data.cache import RowCache, Window
 from ctrkit.embedding.randomness import as_global_generator
 from ctrkit.embedding.table import Embedded
 from ctrkit.embedding.updates import Ftrl, Step
+from ctrkit.ensemble.network import Predictor
 from ctrkit.features.bags import Bags
-from ctrkit.features.cache import RowCache, Window
 from ctrkit.features.rows import Rows
 from ctrkit.models.base import Network
 from ctrkit.models.tracing import running
 from ctrkit.settings import Plan
-from ctrkit.threads import map_ahead, map_in_rounds
 from ctrkit.training.averaging import Average
-from ctrkit.training.predictor import Predictor
 
 Task = tuple[Window, int]  # and the seed of its encoding
 # Rows, a seed and threads to bags and targets: each target's labels, then their weights.

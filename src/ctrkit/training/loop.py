@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ctrkit.analysis.metrics import Metrics
+from ctrkit._runtime.reporter import Reporter
+from ctrkit.data.cache_builder import Subset
+from ctrkit.evaluation.metrics import Metrics
 from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fields.base import Training
 from ctrkit.features.profile import Profile
 from ctrkit.features.rows import LABEL, Rows
-from ctrkit.reporter import Reporter
 from ctrkit.settings import Plan
 from ctrkit.training.best import BestWeights
-from ctrkit.training.caching import Subset
-from ctrkit.training.evaluation import evaluate
 from ctrkit.training.few_clicks import Evidence
 from ctrkit.training.learner import Learner
+from ctrkit.training.validation import evaluate
 
 # Called after each step with the count of validations, and after one also with its metrics.
 Watch = Callable[[int, Metrics | None], None]

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from ctrkit.data.dataset import Dataset
+from ctrkit.embedding.devices import usual_precision
 from ctrkit.features.fitting import parts_of
 from ctrkit.features.rows import Rows
 from ctrkit.features.search import MOST_PARTS, find_combinations
 from ctrkit.models.registry import checked_options, network_type
 from ctrkit.settings import Names, Plan, Settings
-from ctrkit.training.dataset import Dataset
-from ctrkit.training.devices import usual_precision
 
 _PATIENCE_EPOCHS = 2
 # Rows times columns times passes that `auto` spends, unless one pass is more.
@@ -133,7 +133,7 @@ def search_combinations(dataset: Dataset, threads: int, most: int) -> Names:
     sample = Rows.concatenate([first, *islice(windows, wanted // len(first))]).slice(0, wanted)
     targets = range(len(dataset.schema.targets))
     each = (
-        find_combinations(sample.having(t), parts, -(-most // len(targets)), threads)
+        find_combinations(sample.labelled_for(t), parts, -(-most // len(targets)), threads)
         for t in targets
     )
     return tuple(dict.fromkeys(chain(*each)))

@@ -6,14 +6,14 @@ from functools import cache, partial
 
 import torch
 
+from ctrkit._runtime.memory import release_unused
+from ctrkit.embedding.devices import choose_device
 from ctrkit.embedding.openmp import computing_on
 from ctrkit.embedding.randomness import using_generator
+from ctrkit.ensemble.network import table_bytes
 from ctrkit.errors import needing_memory
 from ctrkit.features.encoder import Encoder
-from ctrkit.memory import release_unused
 from ctrkit.settings import Plan, Settings
-from ctrkit.training.devices import choose_device
-from ctrkit.training.predictor import table_bytes
 
 _FOR_SCORING = "Lower OMP_NUM_THREADS, or give fewer rows at a time"
 _FOR_PREPARING = (

@@ -8,10 +8,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from ctrkit.analysis.metrics import Metrics
+from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import DivergedError, needing_extra
+from ctrkit.evaluation.metrics import Metrics
 from ctrkit.settings import Plan, Settings
-from ctrkit.training.fitted import Fitted
 from ctrkit.training.job import Job
 from ctrkit.training.loop import badness
 
@@ -34,7 +34,7 @@ def import_optuna() -> Any:
     return optuna
 
 
-def tune(job: Job, settings: Settings, deadline: float, journal: Path | None) -> Fitted:
+def tune(job: Job, settings: Settings, deadline: float, journal: Path | None) -> Ensemble:
     """The first trial is the preset itself and always ends, so the result is never worse."""
     job.validation_rows()
     optuna, base = import_optuna(), job.plan(settings)
@@ -80,9 +80,9 @@ def tune(job: Job, settings: Settings, deadline: float, journal: Path | None) ->
     if searched and (left := deadline - time.perf_counter()) > 0:
         study.optimize(objective, timeout=left)
     assert best
-    fitted = job.fit(best[1], best[2])
-    fitted.summary["trials"] = len(study.trials)
-    return fitted
+    ensemble = job.fit(best[1], best[2])
+    ensemble.summary["trials"] = len(study.trials)
+    return ensemble
 
 
 def _scaled(base: Plan, factors: dict[str, float]) -> Plan:

@@ -10,29 +10,29 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ctrkit.analysis.breakage import broken_columns, broken_labels
-from ctrkit.analysis.metrics import Scored, measure_targets, population
+from ctrkit._runtime.reporter import Reporter
+from ctrkit.data.cache_builder import CacheBuilder, Subset
+from ctrkit.data.learned import Learned
+from ctrkit.data.lots import tie_related_rows, with_lots
+from ctrkit.data.row_filter import ROW, Seen
+from ctrkit.embedding.devices import usual_precision
+from ctrkit.ensemble.ensemble import OWN_SETTINGS, Ensemble
+from ctrkit.ensemble.network import Predictor
 from ctrkit.errors import DataError, SettingsError, suggestion
+from ctrkit.evaluation.breakage import broken_columns, broken_labels
+from ctrkit.evaluation.metrics import Predictions, measure_targets, population
 from ctrkit.features.fitting import usual_rows
 from ctrkit.features.growth import Rearranged, compact, expired, grown, widened
-from ctrkit.features.intake import ROW, Seen
-from ctrkit.features.learned import Learned
-from ctrkit.features.lots import tie_related_rows, with_lots
 from ctrkit.features.parser import Parser
 from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import Rows
 from ctrkit.io.source import Source
-from ctrkit.reporter import Reporter
 from ctrkit.settings import UPDATING, Plan, make_settings
 from ctrkit.training import job
-from ctrkit.training.caching import Cacher, Subset
-from ctrkit.training.devices import usual_precision
-from ctrkit.training.evaluation import leave_one_out_logits, scored
 from ctrkit.training.few_clicks import pooled_rates, shifts
-from ctrkit.training.fitted import OWN_SETTINGS, Fitted
 from ctrkit.training.loop import Loop, Run
-from ctrkit.training.predictor import Predictor
 from ctrkit.training.runtime import training, using_hardware
+from ctrkit.training.validation import leave_one_out_logits
 
 # Of the first rate. The other presets train at a high one, whose noise their averaging removes.
 _RATE_SHARES = {"plain": 1.0, "auto": 0.25, "best": 0.25}
@@ -48,7 +48,7 @@ class _NewRows(NamedTuple):
 
 
 def update(
-    old: Fitted,
+    old: Ensemble,
     data: Any,
     given: Mapping[str, Any],
     most_rows: int | None,
@@ -56,7 +56,7 @@ def update(
     *,
     again: bool,
     force: bool,
-) -> Fitted:
+) -> Ensemble:
     """`old` stays as it is."""
     started, log = time.perf_counter(), _settings_of_log(old.plan, given)
     rng = np.random.default_rng([log.seed, 3, len(old.summary["updates"])])
@@ -64,12 +64,14 @@ def update(
     encoder = replace(old.encoder, coders=copy.deepcopy(old.encoder.coders))
     is_shifted = any(calibrator.is_shift for calibrator in old.calibrators)
     with using_hardware(log) as (device, threads), ExitStack() as cleanup:
-        cacher = Cacher(log, rng, cleanup, reporter)
-        new = _new_rows(replace(old, encoder=encoder), data, cacher, again)
+        builder = CacheBuilder(log, rng, cleanup, reporter)
+        new = _new_rows(replace(old, encoder=encoder), data, builder, again)
         rows = new.rows
         before = replace(old, encoder=widened(encoder))
-        pieces = (scored(window, before.probabilities(window)) for window in rows.unsampled())
-        scores = Scored.concatenate(list(pieces))
+        pieces = (
+            Predictions.of(window, before.probabilities(window)) for window in rows.unsampled()
+        )
+        scores = Predictions.concatenate(list(pieces))
         metrics = measure_targets(scores, encoder.schema.targets)
         reporter.validated("before learning", metrics)
         if not force:
@@ -82,14 +84,14 @@ def update(
         if rows.rows >= _LEAST_USUAL_ROWS:
             usual = usual_rows(rows.windows, encoder.schema, rows.kept_negatives)
             encoder = replace(encoder, usual=usual)
-        fitted = _rearranged(before, change._replace(encoder=encoder))
+        ensemble = _rearranged(before, change._replace(encoder=encoder))
         share = rows.rows / (rows.rows + old.summary["training_rows"])
         rates = pooled_rates(scores, share) if is_shifted else None
-        fitted = _continued(fitted, rows, profile, rates, log, device, threads, reporter)
+        ensemble = _continued(ensemble, rows, profile, rates, log, device, threads, reporter)
     if most_rows and encoder.table_rows > most_rows:
-        last_used = fitted.optimizer_states[0]["table_last_steps"]
-        fitted = _rearranged(fitted, expired(fitted.encoder, last_used, most_rows))
-        fitted = replace(fitted, encoder=compact(fitted.encoder, keep_waiting=True))
+        last_used = ensemble.optimizer_states[0]["table_last_steps"]
+        ensemble = _rearranged(ensemble, expired(ensemble.encoder, last_used, most_rows))
+        ensemble = replace(ensemble, encoder=compact(ensemble.encoder, keep_waiting=True))
     if old.calibrators and not is_shifted:
         reporter.say("The calibrator described the old model, so the new one has none.")
     record = {
@@ -97,36 +99,36 @@ def update(
         "population": population(log.kept_negatives),
         "skipped": new.skipped,
         "admitted": int(change.is_new.sum()),
-        "expired": encoder.table_rows - fitted.encoder.table_rows,
-        "table_rows": fitted.encoder.table_rows,
+        "expired": encoder.table_rows - ensemble.encoder.table_rows,
+        "table_rows": ensemble.encoder.table_rows,
         "seconds": time.perf_counter() - started,
     }
     summary = old.summary | {
         "training_rows": old.summary["training_rows"] + rows.rows,
         "updates": [*old.summary["updates"], record],
     }
-    return replace(fitted, summary=summary, learned=new.learned)
+    return replace(ensemble, summary=summary, learned=new.learned)
 
 
-def _new_rows(model: Fitted, data: Any, cacher: Cacher, again: bool) -> _NewRows:
+def _new_rows(model: Ensemble, data: Any, builder: CacheBuilder, again: bool) -> _NewRows:
     """Their values join the model's vocabularies."""
-    log, learned = cacher.settings, model.learned
+    log, learned = builder.settings, model.learned
     schema = model.encoder.schema.with_positive(log.positive)
     source = Source(data, schema.expected(), log.encoding)
     groups = list(filter(source.has, schema.groups))
     parser = Parser(schema, model.encoder.coders, labelled=True, learn=True, groups=groups)
-    blocks, tally = cacher.to_learn(source, parser, Learned() if again else learned)
+    blocks, read_counts = builder.to_learn(source, parser, Learned() if again else learned)
     blocks = with_lots(blocks, log.seed)
     # The model's statistics and offset stay in the units of its first log.
     kept = model.plan.kept_negatives
-    rows = cacher.cached((block.reweighted(kept / log.kept_negatives) for block in blocks), kept)
-    seen = tally.seen(schema)
-    is_repeat, hidden = learned.repeats(seen, tally.files, schema)
+    rows = builder.cached((block.reweighted(kept / log.kept_negatives) for block in blocks), kept)
+    seen = read_counts.seen(schema)
+    is_repeat, hidden = learned.repeats(seen, read_counts.files, schema)
     new = Seen(seen.fingerprints[~is_repeat])
-    learned = learned.with_rows(new, tally.files.marks(), tally.until)
+    learned = learned.with_rows(new, read_counts.files.marks(), read_counts.until)
     if again and rows.rows:
         return _NewRows(source.name, rows, 0, learned)
-    skipped = int(is_repeat.sum()) + tally.early
+    skipped = int(is_repeat.sum()) + read_counts.early
     if hidden > _MOST_HIDDEN_SHARE * len(is_repeat):
         raise DataError(
             f"the model has already learned about {skipped + hidden:,} rows of {source.name}, and "
@@ -137,7 +139,7 @@ def _new_rows(model: Fitted, data: Any, cacher: Cacher, again: bool) -> _NewRows
         def fresh(window: Rows) -> Rows:
             return window.take(np.flatnonzero(~is_repeat[window[ROW]]))
 
-        rows = cacher.cached(map(fresh, rows.windows()), kept)
+        rows = builder.cached(map(fresh, rows.windows()), kept)
     if skipped and not rows.rows:
         raise DataError(
             f"the model has already learned from {source.name}, which has no new rows; "
@@ -146,13 +148,15 @@ def _new_rows(model: Fitted, data: Any, cacher: Cacher, again: bool) -> _NewRows
     if not rows.rows:
         raise DataError(f"{source.name} has no new rows to learn from")
     if skipped:
-        cacher.reporter.say(f"Skipping {skipped:,} rows that the model has already learned.")
+        builder.reporter.say(f"Skipping {skipped:,} rows that the model has already learned.")
     elif seen.is_early is not None and not seen.is_early.any():
-        cacher.reporter.say("The log starts after the model stopped; rows between stay unlearned.")
+        builder.reporter.say("The log starts after the model stopped; rows between stay unlearned.")
     return _NewRows(source.name, rows, skipped, learned)
 
 
-def _refuse_if_broken(new: _NewRows, model: Fitted, scores: Scored, kept_negatives: float) -> None:
+def _refuse_if_broken(
+    new: _NewRows, model: Ensemble, scores: Predictions, kept_negatives: float
+) -> None:
     encoder, sample = model.encoder, next(new.rows.windows())
     causes = broken_columns(encoder, sample) + broken_labels(
         encoder, sample, scores, kept_negatives
@@ -165,7 +169,7 @@ def _refuse_if_broken(new: _NewRows, model: Fitted, scores: Scored, kept_negativ
 
 
 def _continued(
-    fitted: Fitted,
+    ensemble: Ensemble,
     rows: Subset,
     profile: Profile,
     rates: list[float] | None,
@@ -173,14 +177,14 @@ def _continued(
     device: torch.device,
     threads: int,
     reporter: Reporter,
-) -> Fitted:
+) -> Ensemble:
     """Its members are trained in place. With `rates`, it is shifted to predict those on `rows`."""
     own = {name: getattr(log, name) for name in ("epochs", "batch_size", "learning_rate", "seed")}
     own["precision"] = log.precision or usual_precision(device)
-    plan, encoder, loops = replace(fitted.plan, **own, averaging=0.0), fitted.encoder, []
+    plan, encoder, loops = replace(ensemble.plan, **own, averaging=0.0), ensemble.encoder, []
     rng = np.random.default_rng(log.seed)
     with training(encoder, plan, device):
-        for member, state in zip(fitted.members, fitted.optimizer_states, strict=True):
+        for member, state in zip(ensemble.members, ensemble.optimizer_states, strict=True):
             plan = replace(plan, **{name: state[name] for name in OWN_SETTINGS})
             learner = job.new_learner(member, plan, rows.rows, device)
             learner.restore_optimizer(state)
@@ -190,8 +194,8 @@ def _continued(
     calibrators = (
         shifts(leave_one_out_logits(members, encoder, rows, threads), rates) if rates else []
     )
-    fitted = Fitted.of(replace(fitted.plan, label_delay=log.label_delay), encoder, loops)
-    return replace(fitted, calibrators=calibrators)
+    ensemble = Ensemble.of(replace(ensemble.plan, label_delay=log.label_delay), encoder, loops)
+    return replace(ensemble, calibrators=calibrators)
 
 
 def _settings_of_log(plan: Plan, given: Mapping[str, Any]) -> Plan:
@@ -210,17 +214,17 @@ def _settings_of_log(plan: Plan, given: Mapping[str, Any]) -> Plan:
     return make_settings(usual | given)
 
 
-def _rearranged(fitted: Fitted, change: Rearranged) -> Fitted:
+def _rearranged(ensemble: Ensemble, change: Rearranged) -> Ensemble:
     """A copy, with the tables' rows in their new places."""
     encoder, origins, is_new = change
     members, states = [], []
-    for member, state in zip(fitted.members, fitted.optimizer_states, strict=True):
+    for member, state in zip(ensemble.members, ensemble.optimizer_states, strict=True):
         saved = member.state()
         saved["table"] = saved["table"].take(origins, axis=0)
-        members.append(Predictor.from_state(saved, encoder, fitted.plan))
+        members.append(Predictor.from_state(saved, encoder, ensemble.plan))
         moments, last_steps = (
             state[n].take(origins, 0) for n in ("table_moments", "table_last_steps")
         )
         moments[is_new], last_steps[is_new] = 0, state["steps"][0]
         states.append(state | {"table_moments": moments, "table_last_steps": last_steps})
-    return replace(fitted, encoder=encoder, members=members, optimizer_states=states)
+    return replace(ensemble, encoder=encoder, members=members, optimizer_states=states)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ctrkit._runtime.jit import kernel, unsigned
 from ctrkit.features.bags import Bags
-from ctrkit.jit import kernel, unsigned
 
 _SHAPE_BITS = 6  # leading bits that a padded size keeps, so padding is at most 3%
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ctrkit._runtime.jit import kernel
 from ctrkit.features.rows import Key, Rows
-from ctrkit.jit import kernel
 
 
 class Out(NamedTuple):

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from ctrkit._runtime.jit import fill_uniform, kernel, signed, unsigned
 from ctrkit.features.combination import Combination
 from ctrkit.features.fields.base import Out, Training, even_offsets
 from ctrkit.features.rows import Key, Rows, list_parts
 from ctrkit.features.vocabulary import MISSING_CODE, UNKNOWN_CODE
-from ctrkit.jit import fill_uniform, kernel, signed, unsigned
 
 # Even where every value is common, the unknown row gets this share of the examples.
 _LEAST_UNKNOWN_SHARE = 0.001

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ctrkit._runtime.jit import kernel, unsigned
 from ctrkit.features.combination import KeyIndex, count_below
 from ctrkit.features.rows import LABEL, LOT, Rows
 from ctrkit.features.vocabulary import FIRST_CODE, UNKNOWN_CODE, with_room
-from ctrkit.jit import kernel, unsigned
 
 # With small folds, a network that knows an id's total could subtract its way to the label.
 FOLDS = 4

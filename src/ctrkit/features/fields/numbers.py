@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ctrkit._runtime.jit import kernel, unsigned
 from ctrkit.features.fields.base import Out, Training, even_offsets
 from ctrkit.features.rows import Key, Rows
-from ctrkit.jit import kernel, unsigned
 
 MOST_DEVIATIONS = 6.0
 

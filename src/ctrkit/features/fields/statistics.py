@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ctrkit._runtime.jit import kernel, unsigned
+from ctrkit._runtime.threads import thread_map
 from ctrkit.features.combination import Combination
 from ctrkit.features.fields.base import Out, Training, even_offsets
 from ctrkit.features.fields.folds import FOLDS, PERIODS, Folds, Periods, added
 from ctrkit.features.rows import LABEL, LOT, Key, Rows
 from ctrkit.features.vocabulary import FIRST_CODE, UNKNOWN_CODE
-from ctrkit.jit import kernel, unsigned
-from ctrkit.threads import thread_map
 
 # Finer periods in a short log would teach a model to count on fresher totals than it will have.
 _UPDATE_PERIODS = 8

@@ -1,0 +1,1 @@
+"""What every package runs on: kernels, threads, memory, files and progress."""

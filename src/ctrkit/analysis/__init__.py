@@ -1,1 +1,0 @@
-"""Measures of a model, computed from its scores."""

@@ -1,0 +1,104 @@
+"""The commands that judge a model on a log."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ctrkit
+from ctrkit._runtime.files import check_output
+from ctrkit.cli.flags import Data, Encoding, Json, Keep, ModelFile, NegativeRate, Positive, Quiet
+
+WORSE = 3  # the exit status; 1 is a mistake, and 2 a wrong flag
+By = Annotated[str, typer.Option(metavar="A,B", help="Columns to slice the metrics by.")]
+Target = Annotated[str | None, typer.Option(help="Which of several labels; the first if unset.")]
+Group = Annotated[str | None, typer.Option(help="Column within whose values to measure AUC.")]
+
+
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    by: By = "",
+    group: Group = None,
+    against: Annotated[
+        Path | None, typer.Option(help=f"A baseline; exit with {WORSE} if MODEL is worse.")
+    ] = None,
+    tolerance: Annotated[float, typer.Option(help="A difference too small to count.")] = 0.0,
+    negative_rate: NegativeRate = 1.0,
+    positive: Positive = None,
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
+) -> None:
+    """Measure a model on labelled rows."""
+    from ctrkit.cli.show import describe_evaluation, show
+
+    result = ctrkit.load(model).evaluate(
+        data,
+        by=by,
+        group=group,
+        against=against,
+        tolerance=tolerance,
+        negative_rate=negative_rate,
+        positive=positive,
+        encoding=encoding,
+    )
+    show(result, describe_evaluation(result), as_json)
+    if against and result["against"]["verdict"] == "worse":
+        raise typer.Exit(WORSE)
+
+
+def explain(
+    model: ModelFile,
+    data: Data,
+    out: Annotated[
+        Path | None, typer.Option(help="Write each row's contributions to this file instead.")
+    ] = None,
+    keep: Keep = "",
+    target: Target = None,
+    references: Annotated[
+        int | None, typer.Option(help="With --out: more are more exact, and slower.  [default: 16]")
+    ] = None,
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Show which columns and pairs drive the scores, or why each row has its score."""
+    from ctrkit.cli.show import describe_explanation, show
+
+    if not out:
+        result = ctrkit.load(model).explain(data, target=target, encoding=encoding)
+        return show(result, describe_explanation(result), as_json)
+    check_output(out, [model])
+    rows = ctrkit.load(model).contributions_to(
+        data, out, keep=keep, references=references, target=target, encoding=encoding, quiet=quiet
+    )
+    show({"rows": rows, "out": str(out)}, f"Explained {rows:,} rows in {out}.", as_json)
+
+
+def report(
+    model: ModelFile,
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
+    by: By = "",
+    group: Group = None,
+    target: Target = None,
+    negative_rate: NegativeRate = 1.0,
+    positive: Positive = None,
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
+) -> None:
+    """Write one HTML page of metrics, slices, importance and drift."""
+    from ctrkit.cli.show import show
+
+    check_output(out, [model])
+    result = ctrkit.load(model).report(
+        data,
+        out,
+        by=by,
+        group=group,
+        target=target,
+        negative_rate=negative_rate,
+        positive=positive,
+        encoding=encoding,
+    )
+    show(result | {"out": str(out)}, f"Wrote {out}.", as_json)

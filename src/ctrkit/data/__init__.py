@@ -1,0 +1,1 @@
+"""A source to a checked, split and cached data set."""

@@ -1,0 +1,140 @@
+"""A source parsed once into a cache, in one process or in several."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ctrkit._runtime import cluster
+from ctrkit._runtime.files import scratch_file
+from ctrkit._runtime.memory import release_unused
+from ctrkit._runtime.reporter import Reporter
+from ctrkit._runtime.threads import read_ahead
+from ctrkit.data.cache import Cut, RowCache
+from ctrkit.data.learned import MOST_RECENT, Learned
+from ctrkit.data.row_filter import (
+    ReadCounts,
+    Recorder,
+    RowFilter,
+    Seen,
+    last_settled_time,
+    latest_times,
+)
+from ctrkit.distributed.cache import SharedCache
+from ctrkit.distributed.reading import merge_vocabularies, pooled
+from ctrkit.features.parser import Parser
+from ctrkit.features.profile import Profile, profile_of
+from ctrkit.features.rows import Rows
+from ctrkit.features.schema import Schema
+from ctrkit.io.source import Source
+from ctrkit.settings import Settings
+
+
+@dataclass(frozen=True)
+class Subset:
+    """The rows of a cache, or those on one side of a cut."""
+
+    cache: RowCache
+    rows: int
+    kept_negatives: float
+    where: Cut | None = None
+
+    def windows(self, rng: np.random.Generator | None = None) -> Iterator[Rows]:
+        return self.cache.windows(rng, where=self.where)
+
+    def unsampled(self) -> Iterator[Rows]:
+        """Weighted to stand for all impressions."""
+        return (rows.reweighted(1 / self.kept_negatives) for rows in self.windows())
+
+    def profiles_by_target(self, targets: int) -> list[Profile]:
+        """Of all impressions; none for a single target."""
+        several = range(targets) if targets > 1 else ()
+        return [profile_of(rows.labelled_for(t) for rows in self.unsampled()) for t in several]
+
+
+@dataclass(frozen=True)
+class CacheBuilder:
+    """Its caches live until `cleanup` closes."""
+
+    settings: Settings
+    shuffling: np.random.Generator
+    cleanup: ExitStack
+    reporter: Reporter
+
+    def cached(self, blocks: Iterator[Rows], kept_negatives: float) -> Subset:
+        file = self.cleanup.enter_context(scratch_file(self.settings.cache_dir))
+        cache = (SharedCache if cluster.size > 1 else RowCache)(file, self.shuffling)
+        for rows in blocks:
+            cache.append(rows)
+        cache.flush()
+        release_unused()  # counting is about to need it
+        return Subset(cache, cache.rows, kept_negatives)
+
+    def to_validate(self, source: Source, parser: Parser) -> Iterator[Rows]:
+        blocks = parser.read(source.share(cluster.rank, cluster.size))
+        return pooled(blocks, self.settings.cache_dir, None)
+
+    def to_learn(
+        self, source: Source, parser: Parser, learned: Learned | None = None
+    ) -> tuple[Iterator[Rows], ReadCounts]:
+        """The read_counts is filled once the rows have all been taken.
+
+        An update gives what its model has `learned`, and then every row is fingerprinted.
+        """
+        settings, schema = self.settings, parser.schema
+        share, until = source.share(cluster.rank, cluster.size), None
+        if settings.label_delay:
+            latest = cluster.all_gather(latest_times(share, schema))
+            until = last_settled_time(latest, settings.label_delay)
+        file = self.cleanup.enter_context(scratch_file(settings.cache_dir))
+        recorder = Recorder(schema, file, math.inf if learned else MOST_RECENT)
+
+        def seen(final: Schema | None) -> Seen:
+            is_early = np.concatenate(row_filter.is_early) if row_filter.is_early else None
+            return _gathered(recorder.seen(final)._replace(is_early=is_early))
+
+        row_filter = RowFilter(
+            share,
+            parser,
+            ReadCounts(seen, until=until),
+            recorder,
+            settings.sample_negatives,
+            np.random.default_rng([settings.seed, 2, cluster.rank]),
+            (cluster.rank, cluster.size) if learned or settings.calibrate else None,
+            *((learned.assumed_until, learned.until) if learned else ()),
+        )
+        read_counts = ReadCounts(seen, until=until)
+
+        def blocks() -> Iterator[Rows]:
+            read = self.reporter.reading(read_ahead(row_filter.read()))
+            agree = partial(merge_vocabularies, schema, parser.coders)
+            yield from pooled(read, settings.cache_dir, agree)
+            counted = (
+                vars(row_filter.read_counts.files),
+                row_filter.read_counts.early,
+                row_filter.read_counts.late,
+            )
+            for files, early, late in cluster.all_gather(counted):
+                read_counts.files.merge(files)
+                read_counts.early, read_counts.late = (
+                    read_counts.early + early,
+                    read_counts.late + late,
+                )
+            self.reporter.left_out(read_counts)
+
+        return blocks(), read_counts
+
+
+def _gathered(seen: Seen) -> Seen:
+    """The rows of all processes, at one stride."""
+    if cluster.size == 1:
+        return seen
+    stride = max(cluster.all_gather(seen.stride))
+    shares = cluster.all_gather(
+        [a[:: stride // seen.stride] for a in (seen.fingerprints, seen.numbers)]
+    )
+    fingerprints, numbers = map(np.concatenate, zip(*shares, strict=True))
+    return Seen(fingerprints, stride, numbers=numbers, is_timed=seen.is_timed)

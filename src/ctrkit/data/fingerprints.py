@@ -1,0 +1,145 @@
+"""64-bit fingerprints by which a row, or a whole file, is known again in any format or order.
+
+From the top, a row's has 24 bits for the minute of the event, 32 for its features, and 8 for its
+outcome, of which the last says whether it is a click. Without an event time, the features take 56.
+"""
+
+import zlib
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from ctrkit._runtime.jit import kernel, scramble, unsigned
+from ctrkit.features.parser import Parser, read_times
+from ctrkit.features.rows import LABEL, Rows, Values, list_parts, list_sums
+from ctrkit.features.schema import CODED, Column, Schema
+from ctrkit.features.vocabulary import Hashing
+from ctrkit.io.source import Block
+
+OUTCOME_BITS, MINUTE_SHIFT = 8, 40
+_BUCKETS = 2**31 - 3  # the most whose codes fit in int32
+
+
+def identifying_columns(schema: Schema) -> list[Column]:
+    """The label is not among them, since a click may arrive after its row was first logged."""
+    return [c for c in schema.columns if c.is_feature or c.name == schema.time]
+
+
+class Fingerprinter:
+    """Hashes column by column, because training only knows at the end which columns it keeps."""
+
+    def __init__(self, schema: Schema) -> None:
+        columns = identifying_columns(schema)
+        self.names = [column.name for column in columns]
+        self._times = [c for c in columns if c.kind == "timestamp" or c.name == schema.time]
+        others = Schema(tuple(column for column in columns if column not in self._times))
+        hashing = Hashing(_BUCKETS)
+        self._parser = Parser(others, {c.vocabulary: hashing for c in columns}, labelled=False)
+
+    def cells(self, block: Block, targets: Rows) -> np.ndarray:
+        """[columns + times + 1, rows]: the cells' hashes, each time's minute, and the outcome."""
+        hashes = dict.fromkeys(self.names, np.zeros(len(targets), np.uint32))
+        for (name, derived), values in self._parser(block).columns.items():
+            bits = _cell_bits(values)
+            hashes[name] = hashes[name] + (_mixed(bits).astype(np.uint32) if derived else bits)
+        minutes = []
+        for column in self._times:
+            seconds = np.nan_to_num(read_times(block, column))
+            milliseconds = (seconds * 1e6).round().astype(np.int64) // 1000
+            hashes[column.name] = _mixed(milliseconds).astype(np.uint32)
+            minutes.append((milliseconds // 60_000).astype(np.uint32))
+        return np.stack([*hashes.values(), *minutes, _outcomes(targets)])
+
+    def combined(self, cells: np.ndarray, schema: Schema) -> np.ndarray:
+        """The rows' fingerprints, from the columns that `schema` still has."""
+        kept = {column.name for column in identifying_columns(schema)}
+        total = np.zeros(cells.shape[1], np.uint64)
+        for name, hashes in zip(self.names, cells, strict=False):
+            if name in kept:
+                _add_mixed(hashes, zlib.crc32(name.casefold().encode()), total)
+        for column, minutes in zip(self._times, cells[len(self.names) :], strict=False):
+            if column.name == schema.time:
+                total = minutes.astype(np.uint64) << MINUTE_SHIFT | total >> 64 - MINUTE_SHIFT
+        return np.asarray(total >> OUTCOME_BITS << OUTCOME_BITS | cells[-1])
+
+
+class FileSums:
+    """For each file, its row count and a sum over the cells of its clicks."""
+
+    def __init__(self) -> None:
+        self.rows, self.sums, self.weighted = Counter[str](), Counter[str](), Counter[str]()
+
+    def count(self, block: Block) -> None:
+        self.rows.update(block.total_by_part(np.ones(len(block.batch), int)))
+
+    def add(self, block: Block, rows: Rows, parser: Parser, targets: Rows) -> None:
+        """`targets` are those of `rows` as they were logged, before any downsampling."""
+        hashes = _click_hashes(rows, parser)
+        self.sums.update(block.total_by_part(hashes))
+        if parser.schema.named("weight") or parser.schema.named("impressions"):
+            self.weighted.update(block.total_by_part(hashes * _outcomes(targets)))
+
+    def merge(self, state: dict[str, Any]) -> None:
+        """Add the `vars` of another process's."""
+        for name, counts in state.items():
+            getattr(self, name).update(counts)
+
+    def marks(self, *, weighted: bool = True) -> dict[str, str | None]:
+        """The name of each file that has a click by its mark, and None by that of them all."""
+        files: dict[str | None, list[int]] = {
+            name: [self.rows[name], self.sums[name], self.weighted[name]] for name in self.rows
+        }
+        files[None] = [self.rows.total(), self.sums.total(), self.weighted.total()]
+        return {
+            f"{rows}:{total:x}" + f":{counts:x}" * bool(counts and weighted): name
+            for name, (rows, total, counts) in files.items()
+            if total
+        }
+
+
+def _click_hashes(rows: Rows, parser: Parser) -> np.ndarray:
+    """For each click, 32 bits that depend on its cells alone; 0 for the other rows."""
+    vocabularies = {c.name: c.vocabulary for c in parser.schema.features if c.kind in CODED}
+    clicks, position = np.flatnonzero(rows[LABEL] > 0), parser.schema.named("position")
+    total, hashes = np.ones(len(clicks), np.uint32), np.zeros(len(rows), np.int64)
+    for (name, derived), values in rows.columns.items():
+        if name and name != position:
+            cells = values.take(clicks)
+            lengths, cells = (None, cells) if isinstance(cells, np.ndarray) else list_parts(cells)
+            if name in vocabularies and not derived:
+                cells = parser.coders[vocabularies[name]].hashes(cells)
+            cells = (np.nan_to_num(cells) if cells.dtype == np.float32 else cells).view(np.uint32)
+            if lengths is not None:
+                cells = list_sums(lengths, cells)
+            total += cells.astype(np.uint32) * np.uint32(zlib.crc32(name.encode()) | 1)
+    hashes[clicks] = total
+    return hashes
+
+
+def _cell_bits(values: Values) -> np.ndarray:
+    if not isinstance(values, np.ndarray):
+        lengths, items = list_parts(values)
+        return list_sums(lengths, _mixed(items).view(np.int64)).astype(np.uint32)
+    if values.dtype == np.float32:  # NaN and zero each have several spellings
+        values = np.where(np.isnan(values), np.float32(np.inf), values + np.float32(0))
+    return np.asarray(values).view(np.uint32)
+
+
+def _outcomes(targets: Rows) -> np.ndarray:
+    """Seven bits of the first label and the weight, and one for whether there is a click."""
+    bits = _cell_bits(targets[LABEL]).astype(np.int64) << 32 | _cell_bits(targets.weights)
+    return np.asarray(_mixed(bits).astype(np.uint32) & 0xFE | (targets[LABEL] > 0))
+
+
+def _mixed(integers: np.ndarray) -> np.ndarray:
+    mixed = np.zeros(len(integers), np.uint64)
+    _add_mixed(integers.astype(np.int64), 1, mixed)
+    return mixed
+
+
+@kernel
+def _add_mixed(values: Any, salt: int, total: Any) -> None:
+    offset = scramble(salt)
+    for at in range(unsigned(len(values))):
+        total[at] += scramble(unsigned(values[at]) + offset)

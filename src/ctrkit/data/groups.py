@@ -1,0 +1,170 @@
+"""Finding the columns that tell which rows belong to one request, auction or session.
+
+Such a column never recurs in later logs, and its rows' labels depend on each other. As a feature
+it would give those labels away, and so would a split or a fold that parts its rows.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrkit._runtime.forking import cached_property
+from ctrkit.data.lots import Tie, drawn, fingerprints
+from ctrkit.features.names import is_entity, is_group, is_id
+from ctrkit.features.rows import LABEL, ORDER, TIME, Rows, group_key
+from ctrkit.features.schema import DECLARED, Column, Schema
+from ctrkit.features.vocabulary import MISSING_CODE
+
+_MOST_CANDIDATES = 8
+_LEAST_GROUPS, _MANY_GROUPS = 20, 100
+_MOST_SIZE = 2000
+# The size of a typical row's group over the mean size. Popular ads and users make it far larger.
+_MOST_SKEW = 10
+_MOST_CLICKS = 3  # of a group whose rows compete
+_LONGEST_SECONDS = 3 * 3600
+_SIGNIFICANT = 4.0  # standard deviations
+_FINGERPRINT, _NUMBER = ("", "fingerprint"), ("", "number")
+
+
+def group_candidates(schema: Schema, sample: Mapping[str, pa.Array]) -> list[str]:
+    """The columns that have many values and no common one, judged on the first rows."""
+    ranks = {}
+    for name, text in sample.items():
+        column = schema.column(name)
+        is_scalar = column.kind in ("category", "id", "number", "ignored", "group")
+        if text.type != pa.string() or not is_scalar or name == schema.time or column.shares:
+            continue
+        counts = pc.value_counts(text.drop_null()).field("counts").to_numpy()
+        if is_group(name) and is_id(name):
+            ranks[name] = True, True, len(counts)
+        elif len(counts) >= _LEAST_GROUPS and text.null_count < len(text) / 2:
+            is_whole = column.kind != "number" or not pc.match_substring(text, ".").true_count
+            is_even = _typical(counts) <= min(_MOST_SKEW * counts.mean(), _MOST_SIZE)
+            if is_even and (is_whole or counts.mean() > 1.1):
+                ranks[name] = False, is_whole, len(counts)
+    best = sorted(ranks, key=ranks.__getitem__, reverse=True)[:_MOST_CANDIDATES]
+    return list(dict.fromkeys([*schema.groups, *best]))
+
+
+def with_groups(
+    schema: Schema,
+    candidates: Sequence[str],
+    windows: Iterable[Rows],
+    rows: int,
+    later_keys: Callable[[str], np.ndarray | None],
+) -> Schema:
+    """`later_keys` gives a column's group keys in the validation data, if that has it."""
+    samples = _samples(schema, candidates, windows, rows) if candidates else {}
+    reasons = dict.fromkeys(schema.groups, DECLARED)
+    for name, sample in samples.items():
+        if name not in reasons and (reason := sample.evidence(schema, rows, later_keys)):
+            reasons[name] = reason
+    # A number that is fixed within a request is a quantity, if something else names the request.
+    numbers = {n for n in reasons if schema.column(n).kind == "number" and not is_group(n)}
+    quantities = {n for n in numbers if samples[n].is_quantity}
+    unwanted = numbers if numbers < reasons.keys() else quantities if quantities < numbers else ()
+    found = [name for name in reasons if name not in unwanted]
+    found.sort(key=lambda name: (name not in schema.groups, samples[name].size))
+    nested = found[:1]
+    for name in found[1:]:
+        if samples[nested[-1]].lies_within(name):
+            nested.append(name)
+    for name in found:
+        column = schema.column(name)
+        if name not in quantities and not (column.is_feature and column.reason == DECLARED):
+            kind = "group" if name in nested else "ignored"
+            schema = schema.changed(name, kind=kind, reason=reasons[name])
+    return replace(schema, groups=tuple(nested))
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """All the rows of some of a column's values, less the copies among them."""
+
+    column: Column
+    rows: Rows
+
+    @cached_property
+    def values(self) -> Tie:
+        return Tie(self.rows[group_key(self.column.name)])
+
+    @property
+    def size(self) -> float:
+        return _typical(self.values.sizes) if len(self.rows) else 0.0
+
+    def evidence(
+        self, schema: Schema, rows: int, later_keys: Callable[[str], np.ndarray | None]
+    ) -> str | None:
+        """Why the column is a group, if it is."""
+        name, sizes = self.column.name, self.values.sizes
+        if not 1 < self.size <= _MOST_SIZE:
+            return None
+        when = self.rows[TIME if schema.time else ORDER].astype(np.float64)
+        lifetimes = self.values.ranges(when)[self.values.is_repeated]
+        apart = np.median(np.abs(when - np.random.default_rng(0).permutation(when)))
+        has_many = len(sizes) >= _MANY_GROUPS or len(self.rows) < rows / 2
+        if is_group(name) and (is_id(name) or has_many):
+            is_lasting = schema.time and np.median(lifetimes) > max(apart / 2, _LONGEST_SECONDS)
+            return None if is_lasting else "named like a request or a session"
+        if self._competes():
+            return "its rows compete for a click"
+        if is_entity(name) or not has_many or self.values.is_repeated.mean() < 0.3:
+            return None
+        if (later := later_keys(name)) is not None and len(later := later[drawn(later, rows)]) > 50:
+            recurring = np.isin(later, self.rows[group_key(name)]).mean()
+            if recurring < 0.02 * self.values.is_repeated.mean():
+                return "its values do not recur in the validation data"
+            if recurring > 0.2 and not schema.time:  # the file is only sorted by it
+                return None
+        brief = min(apart / 10, _LONGEST_SECONDS if schema.time else np.inf)
+        if np.mean(lifetimes < brief) >= 0.9:
+            return f"its values do not recur {'over time' if schema.time else 'through the file'}"
+        return None
+
+    def _competes(self) -> bool:
+        """Whether a click on one row makes the others less likely to have one."""
+        labels, sizes = self.rows[LABEL].astype(np.float64), self.values.sizes
+        residuals = labels - labels.mean()
+        products = np.square(self.values.sums(residuals)).sum() - residuals @ residuals
+        chance = residuals.var() * np.sqrt(2 * sizes @ (sizes - 1))
+        clicks = min(labels.mean(), 1 - labels.mean()) * self.size
+        return bool(products < -_SIGNIFICANT * chance and clicks <= _MOST_CLICKS)
+
+    @property
+    def is_quantity(self) -> bool:
+        """Whether a number has fractions, or its larger values have another click rate."""
+        numbers, rates = (self.values.means(self.rows[key]) for key in (_NUMBER, LABEL))
+        bins = Tie(np.argsort(np.argsort(numbers)) * 4 // len(numbers))
+        between = bins.sizes @ np.square(bins.means(rates) - rates.mean())
+        return bool((numbers % 1).any() or between > 2 * _SIGNIFICANT**2 * rates.var() + 1e-9)
+
+    def lies_within(self, name: str) -> bool:
+        return not self.values.ranges(self.rows[group_key(name)].astype(np.float64)).any()
+
+
+def _samples(
+    schema: Schema, candidates: Sequence[str], windows: Iterable[Rows], count: int
+) -> dict[str, _Sample]:
+    pieces: dict[str, list[Rows]] = {name: [] for name in candidates}
+    kept = [LABEL, TIME if schema.time else ORDER, *map(group_key, candidates)]
+    for rows in windows:
+        columns = {key: rows[key] for key in kept} | {_FINGERPRINT: fingerprints(rows, schema)}
+        for name in candidates:
+            keys = rows[group_key(name)]
+            numbers = {_NUMBER: rows.columns.get((name, ""), keys)}
+            places = np.flatnonzero(drawn(keys, count) & (keys != MISSING_CODE))
+            pieces[name].append(Rows(columns | numbers).take(places))
+    samples = {}
+    for name in candidates:
+        rows = Rows.concatenate(pieces[name])
+        firsts = np.unique(rows[_FINGERPRINT] + rows[group_key(name)], return_index=True)[1]
+        samples[name] = _Sample(schema.column(name), rows.take(firsts))
+    return samples
+
+
+def _typical(sizes: np.ndarray) -> float:
+    """The size of a random row's group."""
+    return float(sizes @ sizes / sizes.sum())

@@ -1,0 +1,201 @@
+"""Decide from a sample of rows, and from what the user declared, how to read each column."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from ctrkit.data.event_time import event_time, without_repeated_dates
+from ctrkit.data.groups import group_candidates
+from ctrkit.errors import DataError, SettingsError
+from ctrkit.features import cells
+from ctrkit.features.kinds import as_declared, infer_column, with_time_format
+from ctrkit.features.names import is_group
+from ctrkit.features.parser import read_times
+from ctrkit.features.schema import CODED, DECLARED, Column, Kind, Schema
+from ctrkit.features.targets import Targets
+from ctrkit.io.part import Expected
+from ctrkit.io.source import Source
+from ctrkit.settings import Names, Settings
+
+SAMPLE_ROWS = 30_000
+_SAMPLE_CELLS = 4_000_000
+_SAMPLE_BYTES = 64 << 20
+
+
+def open_training_data(data: Any, settings: Settings) -> Source:
+    return Source(data, Expected(settings.labels), settings.encoding)
+
+
+def infer_schema(source: Source, settings: Settings) -> Schema:
+    return infer(source, settings)[0]
+
+
+def reading_of(model: str | None) -> tuple[bool, bool]:
+    """Whether a model reads its labels as a funnel, and a shared list as a history."""
+    return model == "esmm", model == "din"
+
+
+def infer(source: Source, settings: Settings) -> tuple[Schema, list[str]]:
+    """The schema, and the columns that all the rows may yet show to be groups."""
+    labels = [settings.label] if settings.label in source.columns else settings.labels
+    labels, histories = (
+        list(dict.fromkeys(source.resolve_columns(labels))),
+        _histories(source, settings),
+    )
+    kinds = _declared_kinds(source, settings, labels, list(histories))
+    time = source.resolve_columns([settings.time])[0] if settings.time else None
+    features = [name for name in source.columns if kinds.get(name) not in ("ignored", "label")]
+    labels = labels or [name for name, kind in kinds.items() if kind == "label"]
+    if len(labels) > 1 and settings.impressions:
+        raise SettingsError("several labels take no --impressions; use --weight")
+    # Leaving a request's id out does not make its rows independent. libsvm's qid is its tag.
+    unread = [
+        n for n, kind in kinds.items() if kind == "ignored" and (is_group(n) or n in source.roles)
+    ]
+    sample = _sample(source, [*features, *filter(source.has, unread)] or source.columns, labels)
+    columns = []
+    for name in source.columns:
+        if name not in sample or name in unread or kinds.get(name) == "group":
+            columns.append(Column(name, kinds[name], DECLARED))
+            continue
+        column = infer_column(name, sample[name])
+        if name in kinds:
+            column = as_declared(column, kinds[name], sample[name])
+        elif name == time and column.kind != "timestamp":
+            column = Column(name, "ignored", "only orders the rows")
+        if column.kind == "timestamp" or name == time:
+            column = with_time_format(column, sample[name], settings.time_format)
+        columns.append(column)
+    columns = _sharing(columns, settings.shared, histories, source)
+    is_funnel, finds_histories = reading_of(settings.model)
+    groups = tuple(name for name, kind in kinds.items() if kind == "group")
+    schema = Schema(tuple(columns), targets=Targets(labels), is_funnel=is_funnel, groups=groups)
+    schema = replace(schema, time=time or event_time(schema, sample))
+    schema = without_repeated_dates(schema, sample, source.partitions)
+    if finds_histories and not histories:
+        histories = _shared_lists(columns)
+    for name, candidate in histories.items():
+        if (kind := schema.column(candidate).kind) not in ("category", "id"):
+            raise SettingsError(f"histories: {candidate!r} must be a category, and is a {kind}")
+        schema = schema.changed(name, candidate=candidate, reason=f"a history for {candidate!r}")
+    if schema.time:
+        schema = replace(schema, first_time=_first_time(source, schema.column(schema.time)))
+    return schema.with_positive(settings.positive), group_candidates(schema, sample)
+
+
+def _histories(source: Source, settings: Settings) -> dict[str, str]:
+    """Each one's candidate."""
+    histories = {}
+    for pair in settings.histories:
+        names = [name.strip() for name in pair.split(":")]
+        if len(set(names)) != 2 or len(names) > 2:
+            raise SettingsError(
+                f"histories: write {pair!r} as LIST:CANDIDATE, such as seen:item_id"
+            )
+        history, candidate = source.resolve_columns(names)
+        histories[history] = candidate
+    return histories
+
+
+def _shared_lists(columns: list[Column]) -> dict[str, str]:
+    candidates = {
+        c.shares: c.name for c in columns[::-1] if c.shares and c.kind in ("category", "id")
+    }
+    return {
+        c.name: candidates[c.shares] for c in columns if c.kind == "list" and c.shares in candidates
+    }
+
+
+def _declared_kinds(
+    source: Source, settings: Settings, labels: list[str], histories: list[str]
+) -> dict[str, Kind]:
+    declared: dict[Kind, Sequence[str]] = {
+        "label": labels,
+        "weight": [settings.weight] if settings.weight else [],
+        "impressions": [settings.impressions] if settings.impressions else [],
+        "position": [settings.position] if settings.position else [],
+        "group": [settings.group] if settings.group else [],
+        "category": settings.categorical,
+        "number": settings.numeric,
+        "list": [*settings.lists, *histories],
+        "weighted list": settings.weighted_lists,
+        "vector": settings.vectors,
+        "timestamp": settings.timestamps,
+        "ignored": settings.ignore,
+    }
+    kinds: dict[str, Kind] = {}
+    for kind, names in declared.items():
+        for name in source.resolve_columns(names):
+            if kinds.setdefault(name, kind) != kind and (kinds[name], kind) != ("group", "ignored"):
+                raise SettingsError(f"column {name!r} is declared as both {kinds[name]} and {kind}")
+    for name, role in source.roles.items():
+        is_taken = role in kinds.values()
+        kinds.setdefault(name, "ignored" if is_taken else cast(Kind, role))
+    return kinds
+
+
+def _sharing(
+    columns: list[Column], groups: Names, histories: dict[str, str], source: Source
+) -> list[Column]:
+    owners: dict[str, str] = {}
+    for group in groups:
+        names = source.resolve_columns([name.strip() for name in group.split("+")])
+        if len(names) < 2 or len(set(names) - owners.keys()) < len(names):
+            raise SettingsError(f"shared: {group!r} must join columns that are in no other group")
+        owners |= dict.fromkeys(names, names[0])
+    for history, candidate in histories.items():
+        owner, other = owners.setdefault(candidate, candidate), owners.setdefault(history, history)
+        owners = {name: owner if own == other else own for name, own in owners.items()}
+
+    def sharing(column: Column) -> Column:
+        if column.name not in owners:
+            return column
+        if column.kind in CODED:
+            return replace(column, shares=owners[column.name])
+        if column.kind == "number" and column.reason != DECLARED:
+            return Column(column.name, "id", "shares a vocabulary", shares=owners[column.name])
+        raise SettingsError(f"shared: {column.name!r} has no vocabulary; its kind is {column.kind}")
+
+    return list(map(sharing, columns))
+
+
+def _sample(source: Source, names: list[str], labels: list[str]) -> dict[str, pa.Array]:
+    """The first rows as clean text, so that a file and a frame of the same data agree."""
+    wanted = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(names))
+    pieces: dict[str, list[pa.Array]] = {name: [] for name in names}
+    rows = size = 0
+    for block in source.blocks(list(dict.fromkeys([*names, *labels]))):
+        block = block.without_blank_rows()
+        for name in names:
+            pieces[name].append(_sample_text(block.batch[name][: wanted - rows]))
+        rows += len(block.batch)
+        size += block.batch.nbytes
+        if rows >= wanted or size > _SAMPLE_BYTES:
+            break
+    if not rows:
+        raise DataError(f"{source.name} has no rows")
+    return {name: _joined(arrays) for name, arrays in pieces.items()}
+
+
+def _joined(arrays: list[pa.Array]) -> pa.Array:
+    """Files may differ in a column's type. The first that has a value decides."""
+    kind = next((a.type for a in arrays if a.null_count < len(a)), arrays[0].type)
+    return pa.concat_arrays([array for array in arrays if array.type == kind])
+
+
+def _sample_text(column: pa.Array) -> pa.Array:
+    try:
+        return cells.as_clean_text(column)
+    except cells.CellError:  # lists and other nested values
+        return column
+
+
+def _first_time(source: Source, column: Column) -> float:
+    for block in source.blocks([column.name]):
+        seconds = read_times(block, column)
+        if len(known := seconds[~np.isnan(seconds)]):
+            return float(known[0])
+    return 0.0

@@ -1,0 +1,93 @@
+"""What a model remembers of the rows that it has learned."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ctrkit.data import overlap
+from ctrkit.data.fingerprints import MINUTE_SHIFT, FileSums
+from ctrkit.data.row_filter import ROW, ReadCounts, Seen, thinned
+from ctrkit.features.rows import Rows
+from ctrkit.features.schema import Schema
+
+_NONE = np.empty(0, np.uint64)
+MOST_RECENT, MOST_OLDER = 1 << 20, 1 << 19
+
+
+class Repeats(NamedTuple):
+    rows: np.ndarray  # marks those of a log that were learned
+    hidden: int = 0  # about so many more were too, but lie scattered among fresh ones
+
+
+class Learned(NamedTuple):
+    """Fingerprints of the latest rows, of a sample of the older ones, and of whole files."""
+
+    marks: Sequence[str] = ()
+    until: float | None = None  # under a label delay, the last time learned
+    recent: np.ndarray = _NONE  # in the order in which they were read
+    last: int = 0  # how many of those came from the last log
+    older: np.ndarray = _NONE
+    stride: int = 1  # the rows that each of `older` stands for
+    # The `until` of a model that kept no fingerprints, up to which every row counts as learned.
+    unrecorded_until: float | None = None
+
+    def __eq__(self, other: object) -> bool:
+        equal: Callable[..., bool] = np.array_equal
+        return isinstance(other, Learned) and all(map(equal, self, other))
+
+    @property
+    def assumed_until(self) -> float | None:
+        return self.unrecorded_until if len(self.recent) + len(self.older) else self.until
+
+    def adding(
+        self, read_counts: ReadCounts, schema: Schema | None = None, unlearned: Iterable[Rows] = ()
+    ) -> "Learned":
+        """After a first training, whose `schema` may have dropped columns since they were read."""
+        seen = read_counts.seen(schema)
+        if held_out := [rows[ROW].copy() for rows in unlearned]:
+            return self.with_rows(seen.without(np.concatenate(held_out)), {}, None)
+        return self.with_rows(seen, read_counts.files.marks(), read_counts.until)
+
+    def with_rows(self, seen: Seen, marks: Iterable[str], until: float | None) -> "Learned":
+        recent, leaving, last = self.recent, seen.fingerprints, 0
+        if seen.stride == 1:
+            leaving, recent = np.split(np.append(recent, seen.fingerprints), [-MOST_RECENT])
+            last = min(len(seen.fingerprints), len(recent))
+        stride = max(self.stride, seen.stride)
+        older = np.append(self.older[:: stride // self.stride], leaving[:: stride // seen.stride])
+        older, stride = thinned(older, stride, MOST_OLDER)
+        until = max((time for time in (self.until, until) if time is not None), default=None)
+        marks = list(dict.fromkeys([*self.marks, *marks]))
+        return Learned(marks, until, recent.copy(), last, older.copy(), stride, self.assumed_until)
+
+    def repeats(self, seen: Seen, files: FileSums, schema: Schema) -> Repeats:
+        """`seen` has every row of the log."""
+        new, is_timed, hidden = seen.fingerprints, bool(schema.time), 0
+        found = self._in_known_files(seen, files, schema)
+        expected = np.zeros(len(new), bool) if seen.is_early is None else seen.is_early
+        # Among all logs together, chance would hide a repeat of the last one.
+        earlier, last = np.split(self.recent, [len(self.recent) - self.last * (not is_timed)])
+        for old, stride in ((last, 1), (earlier, 1), (self.older, self.stride)):
+            rest = np.flatnonzero(~found)
+            matches = overlap.repeats(old, new[rest], is_timed, expected[rest])
+            if stride > 1 and matches.any():
+                order = np.argsort((new[rest] >> MINUTE_SHIFT) * is_timed, kind="stable")
+                stretches, count = overlap.between(matches, order, stride), int(matches.sum())
+                if abs(stretches.sum() / stride - count) <= 0.1 * count + 4 * count**0.5:
+                    matches = stretches
+                else:
+                    hidden = min(count * stride, len(rest)) - count
+            found[rest[matches]] = True
+        return Repeats(found, hidden)
+
+    def _in_known_files(self, seen: Seen, files: FileSums, schema: Schema) -> np.ndarray:
+        marks, known = files.marks(), set(self.marks)
+        if not schema.named("impressions"):  # the first format's marks left out the weights
+            marks |= files.marks(weighted=False)
+        found = np.zeros(len(seen.fingerprints), bool)
+        for name in {name for mark, name in marks.items() if mark in known}:
+            rows = np.repeat([name in (None, n) for n, _ in seen.runs], [c for _, c in seen.runs])
+            if overlap.surprise(seen.fingerprints[rows]) >= overlap.LEAST_SURPRISE:
+                found |= rows
+        return found

@@ -1,0 +1,1 @@
+"""Distributed training and scoring: all that knows about ranks."""

@@ -1,0 +1,1 @@
+"""What a trained model is: its members, their blend, its calibration, and its file."""

@@ -1,0 +1,1 @@
+"""Metrics, slices, comparisons, explanations and the report."""

@@ -1,0 +1,1 @@
+"""Scoring files and requests."""

@@ -1,0 +1,121 @@
+"""An export opened in ONNX Runtime, to be fed from the middle."""
+
+import ctypes
+import mmap
+import os
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from ctrkit.errors import ModelFileError
+from ctrkit.inference import exports
+from ctrkit.inference.layout import CODES, Layout
+
+
+class Session:
+    """It keeps the export's content, so it can be pickled or forked after the file is gone."""
+
+    _runtime: Any = None  # a pickle or a forked child opens it on first use
+
+    def __init__(self, path: Path, threads: int) -> None:
+        model, self.schema, self.broadcast = exports.read(path)
+        self._path, self._threads = path.resolve(), threads
+        try:
+            self.layout = Layout.of(self.schema)
+            self._targets = len(self.schema.targets)
+            self._outputs = [*self.schema.targets.outputs, *([CODES] if self.layout.coded else [])]
+            _cut(model.graph, self.layout, self.schema.targets.outputs)
+            self._graph = model.SerializeToString()
+            self._data = {data.name: _mapped(data) for data in exports.beside(model, path)}
+            self._runtime = self._open(self._path.parent)
+        except MemoryError:
+            raise
+        except Exception as error:  # the runtime's errors have no base class of their own
+            raise ModelFileError(f"{path} is damaged: {error}") from None
+
+    def run(self, fed: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """The probabilities, and the cells' codes if there are any."""
+        runtime = self._runtime or self._reopen()
+        try:
+            found = runtime.run(self._outputs, fed)
+        except Exception as error:  # such as an index out of range, which the runtime checks
+            if isinstance(error, MemoryError) or "alloc" in str(error):
+                raise MemoryError(f"scoring ran out of memory: {error}") from None
+            raise ModelFileError(f"{self._path} is damaged: {error}") from None
+        return [stacked(found[: self._targets]), *found[self._targets :]]
+
+    def __getstate__(self) -> dict[str, Any]:
+        data = {name: bytes(content) for name, content in self._data.items()}
+        return vars(self) | {"_runtime": None, "_data": data}
+
+    def abandon_runtime(self) -> None:
+        """A forked child lacks the runtime's threads, so it must neither use nor destroy it."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._runtime))
+        self._runtime = None
+
+    def _reopen(self) -> Any:
+        # A forked child goes on sharing the data file. A pickle has its own copy of the content.
+        if not any(isinstance(content, bytes) for content in self._data.values()):
+            with suppress(Exception):  # the file may be gone
+                self._runtime = self._open(self._path.parent)
+                return self._runtime
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            for name, content in self._data.items():
+                Path(folder, name).write_bytes(content)
+            self._runtime = self._open(Path(folder))
+        return self._runtime
+
+    def _open(self, folder: Path) -> onnxruntime.InferenceSession:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = self._threads, 4
+        # It keeps a plan for each shape that it meets, and the shapes of lists never end.
+        options.enable_mem_pattern = False
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(folder))
+        if self._threads != 1:
+            _threaded().add(self)
+        return onnxruntime.InferenceSession(self._graph, options, enable_fallback=False)
+
+
+def stacked(outputs: list[np.ndarray]) -> np.ndarray:
+    return outputs[0][:, None] if len(outputs) == 1 else np.column_stack(outputs)
+
+
+def _cut(graph: onnx.GraphProto, layout: Layout, outputs: list[str]) -> None:
+    """Make the layout's tensors the inputs, and drop all that comes before them."""
+    tensors = layout.tensors()
+    nodes, used = exports.needed(graph.node, outputs, tensors)
+    del graph.node[:], graph.input[:]
+    graph.node.extend(nodes)
+    graph.input.extend(exports.declared(name, *form) for name, form in tensors.items())
+    for place in reversed(range(len(graph.initializer))):
+        if graph.initializer[place].name not in used:
+            del graph.initializer[place]
+    if layout.coded:
+        graph.output.append(exports.declared(CODES, np.int32, [None]))
+
+
+def _mapped(path: Path) -> mmap.mmap | bytes:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+@cache
+def _threaded() -> WeakSet[Session]:
+    """The sessions that have threads, which each forked child opens afresh."""
+    sessions = WeakSet[Session]()
+
+    def abandon() -> None:
+        for session in sessions:
+            session.abandon_runtime()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=abandon)
+    return sessions

@@ -1,1 +1,0 @@
-"""Scoring an export, without torch."""
