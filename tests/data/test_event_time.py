@@ -23,6 +23,12 @@ OF_OWNERS = (START - pd.to_timedelta(rng.integers(10**7, size=150), "s"))[OWNERS
         ({"created_at": OF_OWNERS, "user": OWNERS, "t2": TIMES}, "t2"),
         ({"created_at": TIMES, "user": OWNERS}, "created_at"),
         ({"created_at": OF_OWNERS, "request_id": OWNERS}, "created_at"),
+        (
+            {"created_at": TIMES.sort_values(), "user_seen_at": OF_OWNERS, "user": OWNERS},
+            "created_at",
+        ),
+        ({"ad_bid_updated_at": OF_OWNERS}, None),
+        ({"user_local_time": TIMES.sort_values()}, "user_local_time"),
         ({"ad_shown_at": TIMES}, "ad_shown_at"),
         ({"t1": TIMES, "t2": TIMES.sort_values()}, "t2"),
         ({"date": TIMES.floor("D"), "t2": TIMES}, "t2"),

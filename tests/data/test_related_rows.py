@@ -101,6 +101,7 @@ def test_columns_that_recur_stay_features():
     assert not prepared(by_user.drop(columns="c1"))[0].groups
     assert not prepared(by_user, log)[0].groups
     assert not prepared(timed(log.assign(c7=log.index)).sort_values("c1"))[0].groups
+    assert not prepared(click_log(15_000).assign(c1=np.arange(15_000) // 100))[0].groups
     cents = log.assign(price=(100 * log["price"]).astype(int)).sort_values("price")
     assert prepared(cents)[0].column("price").kind == "number"
     # As in a recommender's data, where each click brings two sampled non-clicks.
@@ -138,6 +139,15 @@ def test_an_update_keeps_groups_whole_and_can_do_without_them(labels):
     model.update(requests(100, 3, labels).drop(columns="c7"), quiet=True)
 
 
+@pytest.mark.parametrize("name", ["user_id", "c3"])
+def test_a_fixed_share_of_clicks_for_each_value_gives_no_label_away(name):
+    rng, number = np.random.default_rng(0), np.arange(8000)
+    log = {name: number // 16, "ad_id": rng.integers(9, size=8000), "click": number % 4 == 0}
+    model = ctrkit.train(shuffled(pd.DataFrame(log)), label="click", members=1, quiet=True)
+    assert model.summary["auc"] < 0.57
+    assert model.columns[0].kind == ("id" if name == "user_id" else "group")
+
+
 def with_many_values(rows=4000):
     return click_log(rows).assign(ad_id=np.random.default_rng(1).integers(900, size=rows))
 
@@ -146,7 +156,7 @@ def with_many_values(rows=4000):
     "copy",
     [
         lambda log: pd.concat([log, log[:800]]),
-        lambda log: log.loc[log.index.repeat(3)],
+        lambda log: log.loc[log.index.repeat(6)],
         lambda log: pd.concat([log, *[log[:300].query("click == 1")] * 9]),
     ],
 )

@@ -14,7 +14,7 @@ from ctrkit._runtime.forking import cached_property
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.data.cache import Cut
 from ctrkit.data.cache_builder import CacheBuilder, Subset
-from ctrkit.data.groups import with_groups
+from ctrkit.data.groups import find_related
 from ctrkit.data.infer import infer
 from ctrkit.data.lots import tie_related_rows, with_lots
 from ctrkit.data.row_filter import ReadCounts
@@ -47,6 +47,8 @@ class Dataset:
     valid: Subset | None
     read_counts: ReadCounts
     log_odds: list[float]  # of each target, if there are several
+    unencoded: frozenset[str]  # see `groups.Related`
+    uncrossed: frozenset[str]
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -118,7 +120,8 @@ def _whole(
         schema = screen_leaks(schema, own)
     schema = screen(replace(schema, label_values=_label_values(parser)), profile)
     later_keys = partial(_first_group_hashes, valid)
-    schema = with_groups(schema, group_candidates, rows.windows(), rows.rows, later_keys)
+    related = find_related(schema, group_candidates, rows.windows(), rows.rows, later_keys)
+    schema = related.schema
     tie_related_rows(rows.cache, schema, settings.seed)
     if position := schema.named("position"):
         slot = _busiest_slot(position, coders, rows)
@@ -127,7 +130,9 @@ def _whole(
     if not schema.features:
         raise DataError(f"{source.name} has no column to learn from besides the label")
     log_odds = [math.log(own.click_odds) for own in by_target]
-    return Dataset(schema, coders, rows, profile, rows, profile, None, read_counts, log_odds)
+    return Dataset(
+        schema, coders, rows, profile, rows, profile, None, read_counts, log_odds, *related[1:]
+    )
 
 
 def _validating_on(source: Source, whole: Dataset, builder: CacheBuilder) -> Dataset:

@@ -29,22 +29,23 @@ _DAY = 86400
 
 
 def event_time(schema: Schema, sample: Sample) -> str | None:
-    """Of several, the one that orders the file, is named like an event, or is the finest."""
+    """Of several, the one that has a time of day, orders the file, or is named like an event."""
     ranks = {}
     for column in schema.features:
         if (seconds := _seconds(column, sample)) is None:
             continue
         known = seconds[~np.isnan(seconds)]
         words = set(name_words(column.name))
-        is_named = bool(words & _EVENT_WORDS) or (bool(words) and words <= _CLOCK_WORDS)
         if len(known) < (1 - _MOST_MISSING) * len(seconds) or words & _ATTRIBUTE_WORDS:
             continue
-        if is_named or not (
-            is_entity(column.name, anywhere=True) or _has_owner(column, seconds, schema, sample)
-        ):
-            steps = np.diff(known)
-            is_sorted = min((steps < 0).sum(), (steps > 0).sum()) <= 0.01 * len(steps)
-            ranks[column.name] = (known % _DAY).any(), is_named, is_sorted, len(np.unique(known))
+        steps = np.diff(known)
+        is_sorted = min((steps < 0).sum(), (steps > 0).sum()) <= 0.01 * len(steps)
+        is_named = bool(words) and words - {"at"} <= _EVENT_WORDS | _CLOCK_WORDS
+        is_of_entity = is_entity(column.name, anywhere=True) and (
+            words & _LIFE_WORDS or not (is_sorted or words & _EVENT_WORDS)
+        )
+        if is_named or not (is_of_entity or _has_owner(column, seconds, schema, sample)):
+            ranks[column.name] = (known % _DAY).any(), is_sorted, is_named, len(np.unique(known))
     return max(ranks, key=ranks.__getitem__, default=None)
 
 

@@ -6,6 +6,7 @@ it would give those labels away, and so would a split or a fold that parts its r
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +24,9 @@ _LEAST_GROUPS, _MANY_GROUPS = 20, 100
 _MOST_SIZE = 2000
 # The size of a typical row's group over the mean size. Popular ads and users make it far larger.
 _MOST_SKEW = 10
-_MOST_CLICKS = 3  # of a group whose rows compete
-_LONGEST_SECONDS = 3 * 3600
+# Without a telling name, anything larger or longer is likelier a user or an ad than a session.
+_MOST_CLICKS, _MOST_ADJACENT, _MOST_BRIEF, _LONGEST_SECONDS = 10, 64, 200, 3600
+_LEAKING_CLICKS = 50  # with more, a value's fixed share of clicks tells little of a cross's
 _SIGNIFICANT = 4.0  # standard deviations
 _FINGERPRINT, _NUMBER = ("", "fingerprint"), ("", "number")
 
@@ -49,13 +51,21 @@ def group_candidates(schema: Schema, sample: Mapping[str, pa.Array]) -> list[str
     return list(dict.fromkeys([*schema.groups, *best]))
 
 
-def with_groups(
+class Related(NamedTuple):
+    schema: Schema  # with its groups
+    # Columns whose target encoding would be empty or leak, alone and in crosses. A user who has a
+    # fixed number of sampled non-clicks for each click gives a label away by the others' total.
+    unencoded: frozenset[str]
+    uncrossed: frozenset[str]
+
+
+def find_related(
     schema: Schema,
     candidates: Sequence[str],
     windows: Iterable[Rows],
     rows: int,
     later_keys: Callable[[str], np.ndarray | None],
-) -> Schema:
+) -> Related:
     """`later_keys` gives a column's group keys in the validation data, if that has it."""
     samples = _samples(schema, candidates, windows, rows) if candidates else {}
     reasons = dict.fromkeys(schema.groups, DECLARED)
@@ -77,7 +87,10 @@ def with_groups(
         if name not in quantities and not (column.is_feature and column.reason == DECLARED):
             kind = "group" if name in nested else "ignored"
             schema = schema.changed(name, kind=kind, reason=reasons[name])
-    return replace(schema, groups=tuple(nested))
+    balanced = [name for name, sample in samples.items() if sample.competes]
+    small = [name for name in balanced if samples[name].clicks <= _LEAKING_CLICKS]
+    schema = replace(schema, groups=tuple(nested))
+    return Related(schema, frozenset(nested + balanced), frozenset(nested + small))
 
 
 @dataclass(frozen=True)
@@ -107,11 +120,13 @@ class _Sample:
         apart = np.median(np.abs(when - np.random.default_rng(0).permutation(when)))
         has_many = len(sizes) >= _MANY_GROUPS or len(self.rows) < rows / 2
         if is_group(name) and (is_id(name) or has_many):
-            is_lasting = schema.time and np.median(lifetimes) > max(apart / 2, _LONGEST_SECONDS)
+            is_lasting = schema.time and np.median(lifetimes) > max(apart / 2, 3 * _LONGEST_SECONDS)
             return None if is_lasting else "named like a request or a session"
-        if self._competes():
+        if is_entity(name):
+            return None
+        if self.competes and self.clicks <= _MOST_CLICKS:
             return "its rows compete for a click"
-        if is_entity(name) or not has_many or self.values.is_repeated.mean() < 0.3:
+        if not has_many or self.values.is_repeated.mean() < 0.3:
             return None
         if (later := later_keys(name)) is not None and len(later := later[drawn(later, rows)]) > 50:
             recurring = np.isin(later, self.rows[group_key(name)]).mean()
@@ -120,18 +135,27 @@ class _Sample:
             if recurring > 0.2 and not schema.time:  # the file is only sorted by it
                 return None
         brief = min(apart / 10, _LONGEST_SECONDS if schema.time else np.inf)
-        if np.mean(lifetimes < brief) >= 0.9:
+        most = _MOST_BRIEF if schema.time else _MOST_ADJACENT
+        if self.size <= most and np.mean(lifetimes < brief) >= 0.9:
             return f"its values do not recur {'over time' if schema.time else 'through the file'}"
         return None
 
-    def _competes(self) -> bool:
+    @property
+    def clicks(self) -> float:
+        """Of a typical value, or its non-clicks if those are fewer."""
+        rate = float(self.rows[LABEL].mean())
+        return min(rate, 1 - rate) * self.size
+
+    @cached_property
+    def competes(self) -> bool:
         """Whether a click on one row makes the others less likely to have one."""
+        if self.size <= 1:
+            return False
         labels, sizes = self.rows[LABEL].astype(np.float64), self.values.sizes
         residuals = labels - labels.mean()
         products = np.square(self.values.sums(residuals)).sum() - residuals @ residuals
         chance = residuals.var() * np.sqrt(2 * sizes @ (sizes - 1))
-        clicks = min(labels.mean(), 1 - labels.mean()) * self.size
-        return bool(products < -_SIGNIFICANT * chance and clicks <= _MOST_CLICKS)
+        return bool(products < -_SIGNIFICANT * chance)
 
     @property
     def is_quantity(self) -> bool:

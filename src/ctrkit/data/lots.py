@@ -17,7 +17,7 @@ from ctrkit.features.schema import Schema
 from ctrkit.features.vocabulary import MISSING_CODE, with_room
 
 _SAMPLE_ROWS = 100_000
-# Equal rows are natural if so many rows have a twin that is no copy, or most come this often.
+# Equal rows are natural if so many rows have a twin that is no copy.
 _NATURAL_SHARE, _NATURAL_SIZE = 0.25, 5
 _COMMON_SHARE, _COMMON_SIZE = 0.005, 10  # of equal rows that would swamp a fold
 
@@ -121,14 +121,17 @@ def _common_rows(cache: RowCache, schema: Schema) -> np.ndarray | None:
         keys.append(equal[is_drawn])
         labels.append(rows[LABEL][is_drawn])
     tie = Tie(np.concatenate(keys))
-    if not tie.is_repeated.any() or np.median(tie.sizes) >= _NATURAL_SIZE:
+    if not len(tie.keys):
         return None
-    if tie.is_repeated.mean() > _NATURAL_SHARE and (
+    if tie.is_repeated.mean() <= _NATURAL_SHARE:
+        return common if tie.is_repeated.any() else None
+    # Columns that depend on each other give far more twins than independent ones would.
+    least = _NATURAL_SHARE / (25 if np.median(tie.sizes) >= _NATURAL_SIZE else 1)
+    is_natural = (
         _disagreeing_share(tie, np.concatenate(labels)) > _NATURAL_SHARE
-        or _coinciding_share(first, schema, cache.rows) > _NATURAL_SHARE
-    ):
-        return None
-    return common
+        or _coinciding_share(first, schema, cache.rows) > least
+    )
+    return None if is_natural else common
 
 
 def _disagreeing_share(tie: Tie, labels: np.ndarray) -> float:

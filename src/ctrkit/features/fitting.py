@@ -1,6 +1,6 @@
 """Fit an encoder to the training rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -61,15 +61,15 @@ def fit_encoder(
     recipe: Recipe,
     threads: int,
     held_out_from: float,
+    unencoded: Collection[str],
 ) -> Encoder:
     parts, keys = parts_of(schema, profile), _keys(schema)
     counts = value_counts(schema, profile)
     fields = [_field(column, key, coders, counts, profile, recipe) for column, key in keys]
     counted: list[tuple[Key, list[Part]]] = []
     if recipe.statistics:
-        # Out of fold, a group's own column would never find a count.
-        recurring = [key for c, key in keys if c.kind != "vector" and c.name not in schema.groups]
-        counted += [(key, [Part(key, None)]) for key in recurring]
+        encoded = [key for c, key in keys if c.kind != "vector" and c.name not in unencoded]
+        counted += [(key, [Part(key, None)]) for key in encoded]
     counted += [((n, "combined"), _combination(n, parts).parts) for n in recipe.combinations]
     targets = range(len(schema.targets))
     if plans := [(key, Combination(own), target) for key, own in counted for target in targets]:

@@ -11,6 +11,7 @@ _ENTITY_WORDS |= {"product", "article", "movie", "video", "song", "track", "book
 _ENTITY_WORDS |= {"creative", "banner", "listing", "offer", "shop", "store", "merchant", "brand"}
 _ENTITY_WORDS |= {"author", "artist", "student", "player", "client", "cookie", "hotel", "content"}
 _ENTITY_WORDS |= {"uid", "sku", "doc", "document", "person", "patient", "adgroup", "placement"}
+_ENTITY_WORDS |= {"domain", "keyword", "asin", "reviewer", "news", "story", "deal", "headline"}
 _GROUP_WORDS = {"request", "req", "auction", "session", "sess", "impression", "imp", "slate"}
 _GROUP_WORDS |= {"pageview", "pv", "search", "srch", "visit", "qid", "bidrequest"}
 
@@ -36,7 +37,7 @@ def is_id(name: str) -> bool:
 def _subjects(name: str) -> list[str]:
     """What `ad_request_id`, `requestid` or `page_view_id` identifies."""
     words = name_words(name)
-    if len(words) > 1 and words[-1] in ID_WORDS:
+    if len(words) > 1 and words[-1] in ID_WORDS | {"no", "nr", "name"}:
         words.pop()
     last = "".join(words[-1:])
     return [last, last.removesuffix("id"), "".join(words[-2:])]

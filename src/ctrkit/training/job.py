@@ -120,6 +120,7 @@ class Job:
                 recipe,
                 self.threads,
                 cut.value if cut else 1.0,
+                data.unencoded,
             )
             if data.held_out:
                 sides = data.train.windows, data.held_out.windows

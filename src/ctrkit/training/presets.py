@@ -125,7 +125,7 @@ def _auto(dataset: Dataset, combinations: Names, is_best: bool) -> dict[str, Any
 
 def search_combinations(dataset: Dataset, threads: int, most: int) -> Names:
     parts = parts_of(dataset.schema, dataset.train_profile)
-    parts = {name: part for name, part in parts.items() if name not in dataset.schema.groups}
+    parts = {name: part for name, part in parts.items() if name not in dataset.uncrossed}
     pairs = math.comb(min(len(parts), MOST_PARTS), 2)
     wanted = min(_SEARCH_WORK // (pairs + 1), _MOST_SEARCH_ROWS)
     windows = dataset.train.windows(np.random.default_rng(0))
