@@ -66,12 +66,17 @@ class Dataset:
 
 
 def prepare(
-    source: Source, valid: Any, settings: Settings, cleanup: ExitStack, reporter: Reporter
+    source: Source,
+    valid: Any,
+    settings: Settings,
+    cleanup: ExitStack,
+    reporter: Reporter,
+    **reading: bool,
 ) -> Dataset:
     """Parse the data once. The caches live until `cleanup` closes."""
     shuffling = np.random.default_rng([settings.seed, 0]).spawn(1)[0]
     builder = CacheBuilder(settings, shuffling, cleanup, reporter)
-    schema, group_candidates = infer(source, settings)
+    schema, group_candidates = infer(source, settings, **reading)
     if not schema.targets:
         raise SettingsError("name the column to predict with --label")
     valid_source = None if valid is None else Source(valid, schema.expected(), settings.encoding)

@@ -33,13 +33,13 @@ def infer_schema(source: Source, settings: Settings) -> Schema:
     return infer(source, settings)[0]
 
 
-def reading_of(model: str | None) -> tuple[bool, bool]:
-    """Whether a model reads its labels as a funnel, and a shared list as a history."""
-    return model == "esmm", model == "din"
+def infer(
+    source: Source, settings: Settings, *, is_funnel: bool = False, finds_histories: bool = False
+) -> tuple[Schema, list[str]]:
+    """The schema, and the columns that all the rows may yet show to be groups.
 
-
-def infer(source: Source, settings: Settings) -> tuple[Schema, list[str]]:
-    """The schema, and the columns that all the rows may yet show to be groups."""
+    The model decides whether labels are read as a funnel, and a shared list as a history.
+    """
     labels = [settings.label] if settings.label in source.columns else settings.labels
     labels, histories = (
         list(dict.fromkeys(source.resolve_columns(labels))),
@@ -70,7 +70,6 @@ def infer(source: Source, settings: Settings) -> tuple[Schema, list[str]]:
             column = with_time_format(column, sample[name], settings.time_format)
         columns.append(column)
     columns = _sharing(columns, settings.shared, histories, source)
-    is_funnel, finds_histories = reading_of(settings.model)
     groups = tuple(name for name, kind in kinds.items() if kind == "group")
     schema = Schema(tuple(columns), targets=Targets(labels), is_funnel=is_funnel, groups=groups)
     schema = replace(schema, time=time or event_time(schema, sample))

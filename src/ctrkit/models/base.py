@@ -13,6 +13,7 @@ from ctrkit.models.layers.dense import MLP, Head
 
 # With no hidden layer to amplify them, the table's weights have much further to go.
 SHALLOW: dict[str, Any] = {"learning_rate": 0.01}
+_BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
 _TILE_FLOATS = 4_000_000
 
 
@@ -70,6 +71,7 @@ class Network(nn.Module):
     needs: Needs = Needs(vectors=True)
     predicts_several: bool = False  # whether it can return logits [B, targets]
     is_funnel: bool = False  # whether each of those is at most the one before it
+    finds_histories: bool = False  # whether a list that shares a vocabulary is a history unasked
     # Settings in which this model differs from the preset's usual choice.
     defaults: Mapping[str, Any] = {}
     plain_defaults: Mapping[str, Any] = {}  # the same, only where no features are derived
@@ -82,7 +84,7 @@ class Network(nn.Module):
     @property
     def mixes_rows(self) -> bool:
         """Whether a row's training loss depends on the others, so that a batch must stay whole."""
-        return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in self.modules())
+        return any(isinstance(module, _BATCH_NORMS) for module in self.modules())
 
     def loss(self, batch: Embedded, offset: float, labels: Tensor, weights: Tensor) -> Tensor:
         """The weighted sum of the examples' losses. `offset` is added to every logit."""

@@ -18,6 +18,8 @@ _CHANCE_COSINE = 0.4
 class DIN(DNN):
     """An MLP over the fields, with attention on each history (Zhou et al., 2018)."""
 
+    finds_histories = True
+
 
 class Attended(NamedTuple):
     length: int  # of the history

@@ -81,6 +81,12 @@ def network_type(name: str) -> type[Network]:
     return MODELS[name]
 
 
+def reading_of(name: str | None) -> dict[str, bool]:
+    """How a model wants the data read, as keywords of `data.infer`."""
+    network = network_type(name) if name else Network
+    return {"is_funnel": network.is_funnel, "finds_histories": network.finds_histories}
+
+
 def declared_options(name: str) -> dict[str, inspect.Parameter]:
     parameters = inspect.signature(network_type(name).__init__, eval_str=True).parameters
     return {key: value for key, value in parameters.items() if value.kind is value.KEYWORD_ONLY}

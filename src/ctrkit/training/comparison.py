@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from ctrkit._runtime.reporter import Reporter
-from ctrkit.data.infer import open_training_data, reading_of
+from ctrkit.data.infer import open_training_data
 from ctrkit.errors import SettingsError
-from ctrkit.models.registry import declared_options
+from ctrkit.models.registry import declared_options, reading_of
 from ctrkit.settings import Settings
 from ctrkit.training.job import Job, open_job
 from ctrkit.training.presets import with_options
@@ -35,8 +35,10 @@ def compare(
 ) -> list[dict[str, Any]]:
     """One row for each model, best first. Models that read the data alike share its preparation."""
     source, results = open_training_data(data, each[0]), []
-    for reading in dict.fromkeys(reading_of(settings.model) for settings in each):
-        alike = [settings for settings in each if reading_of(settings.model) == reading]
+    by_reading: dict[tuple[bool, ...], list[Settings]] = {}
+    for settings in each:
+        by_reading.setdefault(tuple(reading_of(settings.model).values()), []).append(settings)
+    for alike in by_reading.values():
         with open_job(source, valid, alike[0], reporter) as job:
             job.validation_rows()
             results += [_trained(job, settings) for settings in alike]

@@ -33,6 +33,7 @@ from ctrkit.features.fitting import Recipe, fit_encoder, limited_to
 from ctrkit.features.rows import group_key
 from ctrkit.features.targets import sigmoid
 from ctrkit.io.source import Source
+from ctrkit.models.registry import reading_of
 from ctrkit.settings import Plan, Settings
 from ctrkit.training.best import BestWeights
 from ctrkit.training.checkpoint import Checkpoint
@@ -297,5 +298,5 @@ def open_job(data: Any, valid: Any, settings: Settings, reporter: Reporter) -> I
     started = time.perf_counter()
     with using_hardware(settings) as (device, threads), ExitStack() as cleanup:
         source = data if isinstance(data, Source) else open_training_data(data, settings)
-        dataset = prepare(source, valid, settings, cleanup, reporter)
+        dataset = prepare(source, valid, settings, cleanup, reporter, **reading_of(settings.model))
         yield Job(dataset, device, threads, reporter, started)
