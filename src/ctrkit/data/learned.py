@@ -1,10 +1,11 @@
 """What a model remembers of the rows that it has learned."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ctrkit._runtime.checks import check_array, check_integer, check_number, require
 from ctrkit.data import overlap
 from ctrkit.data.fingerprints import MINUTE_SHIFT, FileSums
 from ctrkit.data.row_filter import ROW, ReadCounts, Seen, thinned
@@ -35,6 +36,32 @@ class Learned(NamedTuple):
     def __eq__(self, other: object) -> bool:
         equal: Callable[..., bool] = np.array_equal
         return isinstance(other, Learned) and all(map(equal, self, other))
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "marks": list(self.marks),
+            "until": self.until,
+            "recent": self.recent,
+            "last": self.last,
+            "older": self.older,
+            "stride": self.stride,
+            "unrecorded_until": self.unrecorded_until,
+        }
+
+    @classmethod
+    def from_state(cls, saved: dict[str, Any]) -> "Learned":
+        """Raises a ValueError if `saved` is not valid. Format 1 has only `marks` and `until`."""
+        what = "the record of learned rows"
+        marks, until, unrecorded = saved["marks"], saved["until"], saved.get("unrecorded_until")
+        require(all(type(mark) is str for mark in marks), what)
+        for time in (until, unrecorded):
+            check_number(0 if time is None else time, what)
+        if "recent" not in saved:
+            return cls(marks, until)
+        recent, older = (check_array(saved[key], what, np.uint64) for key in ("recent", "older"))
+        check_integer(saved["last"], what, 0, len(recent))
+        check_integer(saved["stride"], what, 1, 2**40)
+        return cls(marks, until, recent, saved["last"], older, saved["stride"], unrecorded)
 
     @property
     def assumed_until(self) -> float | None:

@@ -67,7 +67,7 @@ def evaluate(
     if other:
         require_both_classes(ours, schema.targets, log.name)
     for check in checks:
-        check.refuse_repeats(log.name)
+        check.refuse_repeats(log.name, cluster)
     if cluster.size > 1:
         keys = [Keys.joined(own.column, cluster.all_gather(own.state())) for own in keys]
     groups = keys.pop().groups() if group else None

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ctrkit._runtime import cluster
 from ctrkit.data.fingerprints import FileSums, Fingerprinter
 from ctrkit.data.row_filter import Seen
 from ctrkit.ensemble.ensemble import Ensemble
@@ -43,7 +43,7 @@ class RepeatCheck:
             rows = Rows(self._parser(block).columns | {LABEL: targets[LABEL]})
             self._files.add(block, rows, self._parser, targets)
 
-    def refuse_repeats(self, log: str) -> None:
+    def refuse_repeats(self, log: str, cluster: Any) -> None:
         fingerprints = np.concatenate(cluster.all_gather(np.concatenate(self._fingerprints)))
         runs, files = [run for runs in cluster.all_gather(self._runs) for run in runs], FileSums()
         for state in cluster.all_gather(vars(self._files)):
