@@ -9,12 +9,13 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
-from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from ctrkit.errors import SettingsError
 
 Names = tuple[str, ...]
 Sizes = tuple[int, ...]
+Precision = Literal["fp32", "bf16"]
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Settings:
     seed: int = _setting(0, "Seed of every random choice.", ge=0, lt=2**63)
     device: str | None = _setting(None, "cpu, cuda or cuda:N; a GPU if there is one.")
     threads: int | None = _setting(None, "Processor threads; all of them if unset.", ge=1)
-    precision: Literal["fp32", "bf16"] | None = _setting(
+    precision: Precision | None = _setting(
         None, "Of the hidden layers in training; bf16 if the device has it."
     )
     cache_dir: str | None = _setting(None, "Folder for the encoded copy of the data.")
@@ -147,9 +148,71 @@ class Settings:
         return cls(**restored(saved))
 
 
-# Settings in which a preset has replaced every None that training reads.
-Plan: TypeAlias = Any
+@dataclass(frozen=True, kw_only=True)
+class Plan(Settings):
+    """Settings after a preset has filled in every one that training reads."""
 
+    model: str
+    min_count: int
+    number_bins: int
+    statistics: bool
+    combinations: Names
+    embedding_dim: int
+    initial_deviation: float
+    damping: float
+    hidden: Sizes
+    batch_norm: bool
+    dropout: float
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    penalty: float
+    unknown_prior: float
+    averaging: float
+    members: int
+    penalty_step: float
+    patience: int
+    validations: int
+    precision: Precision
+
+    def __post_init__(self) -> None:
+        if unset := [name for name in Plan.__annotations__ if getattr(self, name) is None]:
+            raise ValueError(f"the plan has no value for {', '.join(unset)}")
+
+    @classmethod
+    def of(cls, settings: Settings, **choices: Any) -> "Plan":
+        """Return `settings` with each None replaced by the choice of the same name."""
+        given = {name: value for name, value in vars(settings).items() if value is not None}
+        return cls(**choices | given)
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, saved: Mapping[str, Any]) -> "Plan":
+        """Validate what `state` returned, after a trip through JSON. Raises ValueError."""
+        values = {name: value for name, value in saved.items() if value is not None}
+        options = values.pop("options", {})
+        known = _pop_declared(values)
+        if values or not isinstance(options, Mapping):
+            raise ValueError(f"unknown settings: {', '.join(values) or options}")
+        options = {name: tuple(v) if isinstance(v, list) else v for name, v in options.items()}
+        return cls.of(Settings(**known, options=options), **_OPTIONAL_IN_FILES)
+
+
+# A model file may lack these settings, none of which scoring reads but `damping`.
+_OPTIONAL_IN_FILES = {
+    "number_bins": 0,
+    "statistics": False,
+    "combinations": (),
+    "initial_deviation": 0.02,
+    "damping": 1.0,
+    "penalty": 0.0,
+    "unknown_prior": 0.25,
+    "averaging": 0.0,
+    "penalty_step": 1.0,
+    "precision": "fp32",
+}
 DECLARED = [setting for setting in fields(Settings) if setting.metadata]
 # Those that change how columns are read.
 READING = (
@@ -199,13 +262,7 @@ def make_settings(given: Mapping[str, Any], config: str | PathLike[str] | None =
     values |= {name: value for name, value in given.items() if value is not None}
     if isinstance(values.get("label"), list | tuple):
         values["label"] = ",".join(map(str, values["label"]))
-    known = {
-        setting.name: checked(
-            setting.name, values.pop(setting.name), setting.type, setting.metadata
-        )
-        for setting in DECLARED
-        if setting.name in values
-    }
+    known = _pop_declared(values)
     settings = Settings(**known, options=values)
     if settings.impressions and settings.positive is not None:
         raise SettingsError("with --impressions the label counts clicks, so it takes no --positive")
@@ -254,6 +311,12 @@ def as_toml(values: Mapping[str, Any]) -> str:
     # JSON's strings, numbers, booleans and arrays are also TOML's.
     given = {name: value for name, value in values.items() if value is not None}
     return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in given.items())
+
+
+def _pop_declared(values: dict[str, Any]) -> dict[str, Any]:
+    """Remove the declared settings from `values`, and return them validated."""
+    present = [setting for setting in DECLARED if setting.name in values]
+    return {s.name: checked(s.name, values.pop(s.name), s.type, s.metadata) for s in present}
 
 
 def _read_config(path: str | PathLike[str]) -> dict[str, Any]:
