@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ctrkit._runtime import cluster
+from ctrkit._runtime.cluster import SINGLE, Cluster
 from ctrkit._runtime.files import check_output
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.errors import SettingsError
@@ -16,6 +16,7 @@ from ctrkit.model import Model
 from ctrkit.settings import Names, checked, duration, make_settings
 from ctrkit.training import comparison, tuning
 from ctrkit.training.checkpoint import Checkpoint
+from ctrkit.training.fitting import fit
 from ctrkit.training.job import open_job
 from ctrkit.training.presets import with_options
 
@@ -29,6 +30,7 @@ def train(
     resume: bool = False,
     checkpoint_every: str | float | None = None,
     quiet: bool = False,
+    cluster: Cluster = SINGLE,
     **settings: Any,
 ) -> Model:
     """Train a model on a click log.
@@ -37,6 +39,7 @@ def train(
     table. The other keywords are the flags of `ctrkit train`, of which `label` is required.
     They override the same names in the TOML file `config`. An unknown one is an error.
     With `out`, the model is saved there, and a long run keeps a checkpoint for `resume` beside it.
+    `cluster` is for the command line, which passes the processes that torchrun started.
     """
     given = with_options(make_settings(settings, config))
     every = None if checkpoint_every is None else duration("checkpoint_every", checkpoint_every)
@@ -44,15 +47,15 @@ def train(
         check_output(Path(out), data_paths(data) + data_paths(valid))
     elif resume or every is not None:
         raise SettingsError("a checkpoint lies beside the model file, so name that with `out`")
-    with open_job(data, valid, given, Reporter(quiet)) as job:
+    with open_job(data, valid, given, Reporter(quiet), cluster) as job:
         plan = job.plan(given)
         if out:
             job.checkpoint = Checkpoint(
-                Path(f"{out}.checkpoint"), partial(job.identity, plan), every
+                Path(f"{out}.checkpoint"), partial(job.identity, plan), every, cluster
             )
             job.checkpoint.open(resume, job.reporter)
-        model = Model(job.fit(plan))
-    if out and not cluster.rank:
+        model = Model(fit(job, plan))
+    if out and cluster.is_leader:
         model.save(out)
         job.checkpoint.discard()
     return model

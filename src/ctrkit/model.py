@@ -10,22 +10,23 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
+from ctrkit._runtime.cluster import SINGLE, Cluster
 from ctrkit._runtime.files import check_output, locked, replacing, version_of
 from ctrkit._runtime.reporter import METRICS, Reporter, html_table, number
-from ctrkit.ensemble import artifact
-from ctrkit.ensemble.ensemble import Ensemble, read_ensemble
+from ctrkit.embedding.openmp import using_threads
+from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import ModelFileError, needing_extra, needing_memory
 from ctrkit.evaluation import explanation
 from ctrkit.evaluation.calibration import calibrated
 from ctrkit.evaluation.evaluation import evaluate
-from ctrkit.evaluation.logs import Labelled, Reading, Unlabelled
+from ctrkit.evaluation.logs import Labelled, Reading
 from ctrkit.export.vectors import learned_vectors
 from ctrkit.features.schema import Column
+from ctrkit.inference.logs import Unlabelled
 from ctrkit.inference.prediction import predictions, write_scores
 from ctrkit.io.output import PARQUET_SUFFIXES, write_batches
 from ctrkit.io.paths import data_paths
 from ctrkit.settings import Count, Names, as_toml, checked
-from ctrkit.training.runtime import using_threads
 from ctrkit.training.updating import update
 
 Where = str | PathLike[str]
@@ -35,8 +36,8 @@ Columns = str | Sequence[str]
 class Model:
     """Made by `ctrkit.train` or `ctrkit.load`. Its methods take data in any form `train` does."""
 
-    def __init__(self, ensemble: Ensemble) -> None:
-        self._ensemble = ensemble
+    def __init__(self, ensemble: Ensemble, cluster: Cluster = SINGLE) -> None:
+        self._ensemble, self._cluster = ensemble, cluster
         # The version of each file that it was loaded from or saved to, and those of its ancestors.
         self._files: dict[Path, bytes | None] = {}
         self._ancestors: list[dict[Path, bytes | None]] = []
@@ -44,8 +45,7 @@ class Model:
     @property
     def settings(self) -> dict[str, Any]:
         """Every setting it was trained with, including those that the preset chose."""
-        settings: dict[str, Any] = self._ensemble.plan.flat()
-        return settings
+        return self._ensemble.plan.flat()
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -55,7 +55,7 @@ class Model:
     @property
     def targets(self) -> tuple[str, ...]:
         """The labels that it predicts, in the order of its scores."""
-        return self._ensemble.encoder.schema.targets
+        return tuple(self._ensemble.encoder.schema.targets)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -85,8 +85,8 @@ class Model:
         quiet: bool = True,
     ) -> int:
         """Stream the `keep` columns and the probabilities to a file, and return the row count."""
-        log = Unlabelled(data, checked("keep", keep, Names), encoding)
-        return write_scores(predictions(self._ensemble, log, precision), data, out, quiet)
+        log = Unlabelled(data, checked("keep", keep, Names), encoding, self._cluster)
+        return write_scores(predictions(self._ensemble, log, precision), log, out, quiet)
 
     def evaluate(
         self,
@@ -108,7 +108,8 @@ class Model:
         tolerance = checked("tolerance", tolerance, float, {"ge": 0})
         asked = checked("by", by, Names), group, other._ensemble if other else None, tolerance
         with using_threads(None):
-            return evaluate(self._ensemble, Labelled(data, **reading), *asked)[0]
+            log = Labelled(data, **reading, cluster=self._cluster)
+            return evaluate(self._ensemble, log, *asked)[0]
 
     def explain(
         self, data: Any, *, target: str | None = None, encoding: str = "utf-8"
@@ -150,7 +151,7 @@ class Model:
         log = Unlabelled(data, checked("keep", keep, Names), encoding)
         return write_scores(
             explanation.contributions(self._ensemble, log, references, self._place(target)),
-            data,
+            log,
             out,
             quiet,
         )
@@ -211,7 +212,7 @@ class Model:
                     f"{path} has changed since this model was made from it, and saving would lose "
                     "that change; load it and update again, or save to another path"
                 )
-            artifact.write(self._ensemble.state(), path)
+            self._ensemble.save(path)
             self._files[real] = version_of(path)
 
     def export(
@@ -251,7 +252,7 @@ class Model:
 
     def __repr__(self) -> str:
         plan, encoder = self._ensemble.plan, self._ensemble.encoder
-        size = f"{len(encoder.vectors)} fields, {encoder.table_rows:,} table rows"
+        size = f"{len(encoder.vectors)} fields, {encoder.table_rows:,} embeddings"
         return f"<ctrkit.Model {plan.model} of {','.join(self.targets)!r}: {size}>"
 
     def _repr_html_(self) -> str:
@@ -271,12 +272,12 @@ class Model:
         return f"<b>{escape(repr(self)[1:-1])}</b>{html_table(facts)}{folded}"
 
 
-def load(path: Where) -> Model:
-    """Open a file that `Model.save` or `ctrkit train` wrote."""
+def load(path: Where, *, cluster: Cluster = SINGLE) -> Model:
+    """Open a file that `Model.save` or `ctrkit train` wrote. `cluster` is as for `train`."""
     path = Path(path)
     version = version_of(path)  # first, so that a change during the reading is not missed
     advice = "Give the process more memory, or train with a higher --min-count or fewer --members"
     with needing_memory(f"loading {path}", advice):
-        model = Model(read_ensemble(path))
+        model = Model(Ensemble.load(path), cluster)
     model._files[path.resolve()] = version
     return model

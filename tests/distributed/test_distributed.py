@@ -228,6 +228,6 @@ def test_two_network_namespaces_survive_a_killed_worker(folder, alone):
     )
     np.testing.assert_allclose(shared.predict(TEST), single.predict(TEST), atol=1e-4)
     ours, theirs = (
-        model._ensemble.optimizer_states[0]["table_last_steps"] for model in (shared, single)
+        model._ensemble.members[0].optimizer["table_last_steps"] for model in (shared, single)
     )
     np.testing.assert_array_equal(ours, theirs)

@@ -39,7 +39,7 @@ def assert_trains_alike(on_device, **settings):
     expected, actual = (fit(LOG, **FEW_STEPS | settings) for fit in (train, on_device))
     np.testing.assert_allclose(actual.predict(TEST), expected.predict(TEST), atol=5e-4)
     assert actual.summary["logloss"] == pytest.approx(expected.summary["logloss"], abs=5e-4)
-    ours, theirs = (model._ensemble.optimizer_states[0] for model in (actual, expected))
+    ours, theirs = (model._ensemble.members[0].optimizer for model in (actual, expected))
     for name, values in theirs.items():
         np.testing.assert_allclose(ours[name], values, atol=5e-4, rtol=1e-3)
 

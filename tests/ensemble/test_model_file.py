@@ -19,7 +19,7 @@ def test_everything_survives_a_round_trip(model, path):
     np.testing.assert_array_equal(loaded.predict(click_log()), model.predict(click_log()))
     assert (loaded.settings, loaded.columns) == (model.settings, model.columns)
     assert loaded.summary == model.summary
-    assert loaded._ensemble.optimizer_states[0]["table_moments"].any()
+    assert loaded._ensemble.members[0].optimizer["table_moments"].any()
     np.testing.assert_equal(loaded._ensemble.optimizer_states, model._ensemble.optimizer_states)
 
 

@@ -97,7 +97,7 @@ def test_a_day_is_never_split_unless_it_is_the_only_one(days, held_out):
 
 def test_unseen_and_missing_values_use_a_trained_row():
     trained = train({"click": [0, 0, 0, 1] * 200, "x": ["a", "a", "b", "b"] * 200}, min_count=1)
-    assert trained._ensemble.optimizer_states[0]["table_last_steps"].all()
+    assert trained._ensemble.members[0].optimizer["table_last_steps"].all()
     a, unseen, missing, b = trained.predict({"x": ["a", "c", None, "b"]})
     assert a < unseen == missing < b
 

@@ -74,7 +74,7 @@ def test_new_rows_are_scored_before_they_are_learned(model):
 
 
 def test_the_optimizer_carries_on(model):
-    before, after = (m._ensemble.optimizer_states[0] for m in (model, update(model, NEW[:10])))
+    before, after = (m._ensemble.members[0].optimizer for m in (model, update(model, NEW[:10])))
     assert after["steps"] == before["steps"] + 1
     np.testing.assert_array_less(0.998 * before["network_moments"][1], after["network_moments"][1])
 

@@ -1,59 +1,45 @@
-"""The processes that torchrun started, and what they say to each other.
+"""The processes that work on a job. Here there is one; `distributed` overrides this for several.
 
-Every process runs the same code, and must make these calls in the same order. Outside
-`transport.joined` there is one process, and they cost nothing, not even loading torch.
-Messages are trees of plain values and arrays.
+Every process runs the same code, and must make these calls in the same order.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
-from ctrkit.ensemble.artifact import from_bytes, to_bytes
-
-rank, size = 0, 1
-# Gives one string of bytes to each process, and gets one from each.
-deliver: Callable[[list[bytes]], list[bytes]] = list
+Item = TypeVar("Item")
 
 
-def span(count: int, of: int | None = None) -> tuple[int, int]:
-    """This process's run of `count` things, or that of another."""
-    of = rank if of is None else of
-    return count * of // size, count * (of + 1) // size
+class Cluster:
+    place = 0, 1  # this process's number, and the count of all
+    is_leader = True  # the one that writes the outputs
+    vote_steps = 1  # between two votes on saving a checkpoint
+
+    def all_gather(self, message: Any) -> list[Any]:
+        """Every process's message, which is a tree of plain values and arrays."""
+        return [message]
+
+    def any(self, is_true: bool) -> bool:
+        return any(self.all_gather(is_true))
+
+    def span(self, count: int) -> tuple[int, int]:
+        """The start and the end of this process's share of so many rows."""
+        return 0, count
+
+    def share(self, source: Item) -> Item:
+        """The part of a `Source` that this process reads."""
+        return source
+
+    def pooled(self, blocks: Iterator[Item], folder: str | None, parser: Any) -> Iterator[Item]:
+        """All processes' parsed rows in input order, coded by their parsers' merged vocabularies."""
+        return blocks
+
+    def in_order(self, batches: Iterator[Item]) -> Iterator[Item]:
+        """All processes' Arrow batches in input order."""
+        return batches
+
+    def counterpart(self, kind: Item) -> Item:
+        """What stands in for a class of cache, network or learner that processes must share."""
+        return kind
 
 
-def exchange(messages: Sequence[Any]) -> list[Any]:
-    """Give one message to each process, and get one from each. Its own is not copied."""
-    others = {id(message): message for to, message in enumerate(messages) if to != rank}
-    packed = {key: to_bytes(message) for key, message in others.items()}
-    received = deliver([b"" if to == rank else packed[id(m)] for to, m in enumerate(messages)])
-    return [from_bytes(own) if own else messages[rank] for own in received]
-
-
-def all_gather(message: Any) -> list[Any]:
-    return exchange([message] * size)
-
-
-def anyone(is_so: bool) -> bool:
-    return any(all_gather(is_so))
-
-
-def broadcast(message: Any, sender: int = 0) -> Any:
-    return all_gather(message if rank == sender else None)[sender]
-
-
-class Spool:
-    """Messages that all processes write to disk at once, and then hear rank by rank."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._lengths = file, list[int]()
-
-    def add(self, message: Any) -> None:
-        self._lengths.append(self._file.write(to_bytes(message)))
-
-    def in_turn(self, change: Callable[[Any], Any] = lambda message: message) -> Iterator[Any]:
-        """`change` is applied by a message's own process."""
-        self._file.seek(0)
-        for sender, lengths in enumerate(all_gather(self._lengths)):
-            for length in lengths:
-                own = change(from_bytes(self._file.read(length))) if sender == rank else None
-                yield broadcast(own, sender)
+SINGLE = Cluster()

@@ -10,7 +10,8 @@ from ctrkit.cli.show import describe_metrics, describe_update
 from ctrkit.data.dataset import prepare
 from ctrkit.data.infer import infer_schema, open_training_data
 from ctrkit.ensemble import artifact
-from ctrkit.ensemble.integrity import ModelFile, read_checked
+from ctrkit.ensemble.model_file import ModelFile
+from ctrkit.evaluation.data_warnings import data_warnings
 from ctrkit.features.schema import Schema
 from ctrkit.settings import Settings
 
@@ -25,31 +26,32 @@ def inspect_data(
         return result, f"{text}\nGive --label to check for leaks and useless columns too."
     with ExitStack() as cleanup:
         dataset = prepare(source, valid, settings, cleanup, Reporter(quiet=True))
+        warnings = data_warnings(dataset)
     (result, columns), profile = _columns(dataset.schema), dataset.profile
     rate = profile.click_rate
     lines = [f"{profile.rows:,} rows, with a click rate of {rate:.2%}", columns]
-    lines += [f"Warning: {warning}." for warning in dataset.warnings]
-    result |= {"rows": profile.rows, "click_rate": rate, "warnings": dataset.warnings}
+    lines += [f"Warning: {warning}." for warning in warnings]
+    result |= {"rows": profile.rows, "click_rate": rate, "warnings": warnings}
     return result, "\n".join(lines)
 
 
 def inspect_model(path: Path) -> tuple[dict[str, Any], str]:
     with artifact.refusing_damage(path):
-        return _describe(read_checked(path))
+        return _describe(ModelFile.read(path))
 
 
 def _describe(file: ModelFile) -> tuple[dict[str, Any], str]:
-    (result, columns), state = _columns(file.encoder.schema), file.state
-    settings, summary, table_rows = file.plan.flat(), state["summary"], file.encoder.table_rows
+    result, columns = _columns(file.encoder.schema)
+    settings, summary, table_rows = file.plan.flat(), file.summary, file.encoder.table_rows
     lines = [
         f"{settings['model']}, trained on {summary['training_rows']:,} rows by ctrkit "
-        f"{state['ctrkit']}, with {table_rows:,} table rows",
+        f"{file.version}, with {table_rows:,} embeddings",
         columns,
         "Settings:",
         *(f"  {name} = {value!r}" for name, value in settings.items() if value != ()),
         describe_metrics(summary, "validation rows"),
         *(describe_update(record) for record in summary["updates"][-1:]),
-        *["It has a calibrator."] * bool(state["calibrators"]),
+        *["It has a calibrator."] * bool(file.calibrators),
     ]
     result |= {"settings": settings, "table_rows": table_rows, "summary": summary}
     return result, "\n".join(lines)

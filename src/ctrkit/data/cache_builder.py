@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from ctrkit._runtime import cluster
+from ctrkit._runtime.cluster import Cluster
 from ctrkit._runtime.files import scratch_file
 from ctrkit._runtime.memory import release_unused
 from ctrkit._runtime.reporter import Reporter
@@ -23,8 +22,6 @@ from ctrkit.data.row_filter import (
     last_settled_time,
     latest_times,
 )
-from ctrkit.distributed.cache import SharedCache
-from ctrkit.distributed.reading import merge_vocabularies, pooled
 from ctrkit.features.parser import Parser
 from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import Rows
@@ -63,10 +60,11 @@ class CacheBuilder:
     shuffling: np.random.Generator
     cleanup: ExitStack
     reporter: Reporter
+    cluster: Cluster
 
     def cached(self, blocks: Iterator[Rows], kept_negatives: float) -> Subset:
         file = self.cleanup.enter_context(scratch_file(self.settings.cache_dir))
-        cache = (SharedCache if cluster.size > 1 else RowCache)(file, self.shuffling)
+        cache = self.cluster.counterpart(RowCache)(file, self.shuffling)
         for rows in blocks:
             cache.append(rows)
         cache.flush()
@@ -74,8 +72,8 @@ class CacheBuilder:
         return Subset(cache, cache.rows, kept_negatives)
 
     def to_validate(self, source: Source, parser: Parser) -> Iterator[Rows]:
-        blocks = parser.read(source.share(cluster.rank, cluster.size))
-        return pooled(blocks, self.settings.cache_dir, None)
+        blocks = parser.read(self.cluster.share(source))
+        return self.cluster.pooled(blocks, self.settings.cache_dir, None)
 
     def to_learn(
         self, source: Source, parser: Parser, learned: Learned | None = None
@@ -84,8 +82,8 @@ class CacheBuilder:
 
         An update gives what its model has `learned`, and then every row is fingerprinted.
         """
-        settings, schema = self.settings, parser.schema
-        share, until = source.share(cluster.rank, cluster.size), None
+        settings, schema, cluster = self.settings, parser.schema, self.cluster
+        share, until = cluster.share(source), None
         if settings.label_delay:
             latest = cluster.all_gather(latest_times(share, schema))
             until = last_settled_time(latest, settings.label_delay)
@@ -94,7 +92,7 @@ class CacheBuilder:
 
         def seen(final: Schema | None) -> Seen:
             is_early = np.concatenate(row_filter.is_early) if row_filter.is_early else None
-            return _gathered(recorder.seen(final)._replace(is_early=is_early))
+            return _gathered(recorder.seen(final)._replace(is_early=is_early), cluster)
 
         row_filter = RowFilter(
             share,
@@ -102,16 +100,15 @@ class CacheBuilder:
             ReadCounts(seen, until=until),
             recorder,
             settings.sample_negatives,
-            np.random.default_rng([settings.seed, 2, cluster.rank]),
-            (cluster.rank, cluster.size) if learned or settings.calibrate else None,
+            np.random.default_rng([settings.seed, 2, cluster.place[0]]),
+            cluster.place if learned or settings.calibrate else None,
             *((learned.assumed_until, learned.until) if learned else ()),
         )
         read_counts = ReadCounts(seen, until=until)
 
         def blocks() -> Iterator[Rows]:
             read = self.reporter.reading(read_ahead(row_filter.read()))
-            agree = partial(merge_vocabularies, schema, parser.coders)
-            yield from pooled(read, settings.cache_dir, agree)
+            yield from cluster.pooled(read, settings.cache_dir, parser)
             counted = (
                 vars(row_filter.read_counts.files),
                 row_filter.read_counts.early,
@@ -128,11 +125,11 @@ class CacheBuilder:
         return blocks(), read_counts
 
 
-def _gathered(seen: Seen) -> Seen:
+def _gathered(seen: Seen, cluster: Cluster) -> Seen:
     """The rows of all processes, at one stride."""
-    if cluster.size == 1:
+    if len(strides := cluster.all_gather(seen.stride)) == 1:
         return seen
-    stride = max(cluster.all_gather(seen.stride))
+    stride = max(strides)
     shares = cluster.all_gather(
         [a[:: stride // seen.stride] for a in (seen.fingerprints, seen.numbers)]
     )

@@ -1,4 +1,4 @@
-"""A step that processes share: each takes a slice of the batch, and updates its own table rows."""
+"""A step that processes share: each takes a slice of the batch, and updates its embeddings."""
 
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctrkit._runtime import cluster
 from ctrkit.data.cache import RowCache
 from ctrkit.distributed import transport
 from ctrkit.distributed.cache import SharedCache
+from ctrkit.distributed.messages import Ranks
 from ctrkit.distributed.table import Route, ShardedTable
 from ctrkit.embedding.device.packing import pack
 from ctrkit.embedding.optimizer import TableGradients
@@ -31,39 +31,45 @@ class BatchShare(NamedTuple):
 
 
 class _Sharded(Learner):
+    def __init__(self, *arguments: Any, ranks: Ranks) -> None:
+        super().__init__(*arguments)
+        self._ranks = ranks
+
     def feed(
         self, cache: RowCache, tasks: Iterator[Task], encode: Encode, threads: int
     ) -> Generator[Sequence[BatchShare]]:
         """In each round, every process encodes one window and hands out slices of its batches."""
         assert isinstance(cache, SharedCache)
         while True:
-            windows, seeds = zip(*islice(tasks, cluster.size), strict=True)
-            rows, seed = cache.deal(windows), seeds[cluster.rank]
+            windows, seeds = zip(*islice(tasks, self._ranks.size), strict=True)
+            rows, seed = cache.deal(windows), seeds[self._ranks.rank]
             slices: list[list[Any]] = [[] for _ in windows]
             if len(rows):
                 bags, targets = encode(rows, seed, threads)
                 for start, stop in pairwise(bags.bounds(self._plan.batch_size).tolist()):
-                    for rank, own in enumerate(slices):
-                        first, last = (start + end for end in cluster.span(stop - start, rank))
+                    for rank, dealt in enumerate(slices):
+                        first, last = (start + end for end in self._ranks.span(stop - start, rank))
                         shared = stop - start, seed + start + rank
-                        own.append((bags.copy(first, last), targets[:, first:last], *shared))
-            for window in cluster.exchange(slices):
-                routes = Route.for_each([Bags(*own[0]) for own in window], self._dense.device)
+                        dealt.append((bags.copy(first, last), targets[:, first:last], *shared))
+            for window in self._ranks.all_to_all(slices):
+                routes = Route.for_each(
+                    [Bags(*part[0]) for part in window], self._dense.device, self._ranks
+                )
                 yield [
-                    BatchShare(route, *own[1:]) for route, own in zip(routes, window, strict=True)
+                    BatchShare(route, *part[1:]) for route, part in zip(routes, window, strict=True)
                 ]
 
     @abstractmethod
     def _gradients(self, table: Any, bags: Bags, targets: np.ndarray) -> Tensor:
-        """Of each of the table's rows. Those of the network are added up too."""
+        """Return the gradient of each fetched embedding, and add to those of the network."""
 
     def _descend(self, batch: BatchShare, rate: float) -> int:
-        sharded = self.predictor.table
+        sharded = self.live.table
         assert isinstance(sharded, ShardedTable)
         table, route = sharded.fetched(batch.route), batch.route
         gradients = torch.as_tensor(table.weights)[:0]
         if route.bags.examples:
-            # The processes' own random streams must stay alike, to start the next member.
+            # The processes' random streams must stay alike, to start the next member.
             with seeded(batch.seed, self._dense.device):
                 gradients = self._gradients(table, route.bags, batch.targets)
         step = self._next_step(rate)
@@ -74,9 +80,9 @@ class _Sharded(Learner):
         return batch.examples
 
     def _average_running_statistics(self) -> None:
-        for name, buffer in self.predictor.network.named_buffers():
+        for name, buffer in self.live.network.named_buffers():
             if name.endswith(("running_mean", "running_var")):
-                transport.all_reduce(buffer.div_(cluster.size))
+                transport.all_reduce(buffer.div_(self._ranks.size))
 
 
 class ShardedCpuLearner(_Sharded, CpuLearner):

@@ -1,4 +1,4 @@
-"""Moving tensors and bytes between the processes of `cluster`, with torch.distributed."""
+"""Moving tensors and bytes between the processes of a job, with torch.distributed."""
 
 import os
 import secrets
@@ -14,7 +14,6 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ctrkit._runtime import cluster
 from ctrkit.errors import CtrkitError
 
 # A process may wait long for one with a larger share of the input. torchrun notices a dead one.
@@ -26,7 +25,8 @@ class PeerError(CtrkitError):
 
 
 @contextmanager
-def joined() -> Iterator[None]:
+def process_group() -> Iterator[tuple[int, int]]:
+    """Join the others, and yield this process's rank and the count of all."""
     has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
     if has_nccl:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
@@ -38,13 +38,10 @@ def joined() -> Iterator[None]:
         world_size=size,
         timeout=_PATIENCE,
     )
-    alone = cluster.rank, cluster.size, cluster.deliver
-    cluster.rank, cluster.size, cluster.deliver = rank, size, _deliver
     try:
-        yield
+        yield rank, size
     finally:
         dist.destroy_process_group()
-        cluster.rank, cluster.size, cluster.deliver = alone
 
 
 def _attempt(store: dist.Store, rank: int, size: int) -> str:
@@ -81,11 +78,12 @@ def all_to_all(tensor: Tensor, sent: list[int], received: list[int]) -> Tensor:
     return result
 
 
-def _deliver(pieces: list[bytes]) -> list[bytes]:
+def deliver(pieces: list[bytes]) -> list[bytes]:
+    """Give one string of bytes to each process, and get one from each."""
     sent, ones = list(map(len, pieces)), [1] * len(pieces)
     received = all_to_all(torch.tensor(sent), ones, ones).tolist()
     data = torch.from_numpy(np.frombuffer(bytearray().join(pieces), np.uint8))
-    return [own.numpy().tobytes() for own in all_to_all(data, sent, received).split(received)]
+    return [piece.numpy().tobytes() for piece in all_to_all(data, sent, received).split(received)]
 
 
 def _call(collective: Callable[..., Any], *arguments: Any) -> Any:
@@ -95,4 +93,4 @@ def _call(collective: Callable[..., Any], *arguments: Any) -> Any:
         raise
     except RuntimeError as error:
         reason = str(error).splitlines()[0]
-        raise PeerError(f"process {cluster.rank} has lost another: {reason}") from None
+        raise PeerError(f"process {dist.get_rank()} has lost another: {reason}") from None

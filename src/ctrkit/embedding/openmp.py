@@ -10,9 +10,18 @@ import numba
 import torch
 
 from ctrkit._runtime.forking import fork_safe, in_children
+from ctrkit.errors import needing_memory
 
 _SETTING = fork_safe(threading.Lock())
 _has_lost_threads = False
+
+
+@contextmanager
+def using_threads(threads: int | None) -> Iterator[int]:
+    """Around scoring. Yields the number of threads in use."""
+    advice = "Lower OMP_NUM_THREADS, or give fewer rows at a time"
+    with needing_memory("scoring", advice), computing_on(threads) as threads:
+        yield threads
 
 
 @contextmanager
@@ -23,6 +32,7 @@ def computing_on(threads: int | None) -> Iterator[int]:
         torch_before, numba_before = torch.get_num_threads(), numba.get_num_threads()
         threads = 1 if _has_lost_threads else threads or torch_before
         guard_forks()
+        _keep_freed_blocks()
         _set_counts(threads, min(threads, numba.config.NUMBA_NUM_THREADS))
     try:
         yield threads
@@ -60,3 +70,10 @@ def _set_counts(for_torch: int, for_numba: int) -> None:
 def _stop_mkl_choosing() -> None:
     """Until a count has been set, MKL picks one for each call, and rounding depends on it."""
     torch.set_num_threads(torch.get_num_threads())
+
+
+@cache
+def _keep_freed_blocks() -> None:
+    # glibc hands freed blocks back to the system, to be faulted in again at the next step, unless
+    # it has seen a larger one freed (mallopt(3), M_MMAP_THRESHOLD). This is the largest it heeds.
+    torch.empty(31 << 20, dtype=torch.uint8)

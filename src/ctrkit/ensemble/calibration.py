@@ -1,9 +1,11 @@
 """A rising, piecewise-linear map from a model's logits to better calibrated ones."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ctrkit._runtime.checks import check_array, check_rising, require
 from ctrkit.errors import DataError
 from ctrkit.features.targets import sigmoid
 
@@ -11,7 +13,7 @@ _LEAST_OF_A_CLASS = 10
 _MOST_PIECES, _CLICKS_PER_PIECE = 12, 200
 _BINS = 2048
 # Before any row is seen: how far a slope's logarithm lies from 0, and from its neighbour's.
-_SLOPE_SPREAD, _BEND_SPREAD = 1.0, 0.2
+_SLOPE_SPREAD, _NEIGHBOUR_SPREAD = 1.0, 0.2
 _FAR = 1e4  # no logit reaches it, so the outer pieces have no end
 
 
@@ -23,6 +25,16 @@ class Calibrator(NamedTuple):
 
     def __call__(self, logits: np.ndarray) -> np.ndarray:
         return np.interp(logits, self.knots, self.values)
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"knots": self.knots, "values": self.values}
+
+    @classmethod
+    def from_state(cls, state: dict[str, np.ndarray]) -> "Calibrator":
+        pieces = check_rising(state["knots"], what := "a calibrator", np.float64)
+        values = check_array(state["values"], what, np.float64, (pieces + 1,))
+        require(pieces and (np.diff(values) > -1e-6).all(), what)
+        return cls(state["knots"], values)
 
     @property
     def is_shift(self) -> bool:
@@ -61,20 +73,30 @@ class Calibrator(NamedTuple):
         return cls(knots, level + ramps(knots) @ slopes)
 
 
+def apply_calibrators(logits: np.ndarray, calibrators: Sequence[Calibrator]) -> np.ndarray:
+    """Map `logits` [rows, targets] in place. There is a calibrator for each target, or none."""
+    for target, calibrator in enumerate(calibrators):
+        logits[:, target] = calibrator(logits[:, target])
+    return logits
+
+
 def _regress(
     ramps: np.ndarray, clicks: np.ndarray, totals: np.ndarray, level: float
 ) -> tuple[float, np.ndarray]:
     """Gauss-Newton on the level and the logarithms of the slopes, which keeps those positive."""
     count = ramps.shape[1]
-    bends, prior = np.diff(np.eye(count), axis=0), np.eye(count + 1) * 1e-9
-    prior[1:, 1:] = bends.T @ bends / _BEND_SPREAD**2 + np.eye(count) / count / _SLOPE_SPREAD**2
+    differences, prior = np.diff(np.eye(count), axis=0), np.eye(count + 1) * 1e-9
+    prior[1:, 1:] = (
+        differences.T @ differences / _NEIGHBOUR_SPREAD**2
+        + np.eye(count) / count / _SLOPE_SPREAD**2
+    )
     found = np.array([level, *np.zeros(count)])
     for _ in range(200):
         slopes = np.exp(found[1:])
         chances = sigmoid(found[0] + ramps @ slopes)
         effects = np.column_stack([np.ones(len(ramps)), ramps * slopes])
-        bend = (effects.T * totals * chances * (1 - chances)) @ effects + prior
-        step = np.linalg.solve(bend, effects.T @ (totals * chances - clicks) + prior @ found)
+        hessian = (effects.T * totals * chances * (1 - chances)) @ effects + prior
+        step = np.linalg.solve(hessian, effects.T @ (totals * chances - clicks) + prior @ found)
         found -= step / max(1, 2 * (largest := np.abs(step).max()))
         if largest < 1e-8:
             break

@@ -1,153 +1,152 @@
-"""The parts that turn parsed rows into probabilities."""
+"""An ensemble member that is a network with its embedding table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 
-from ctrkit._runtime import cluster
-from ctrkit.distributed.table import ShardedTable
+from ctrkit._runtime.checks import check_array, check_number, require
 from ctrkit.embedding.device.table import DeviceTable
-from ctrkit.embedding.randomness import as_global_generator, using_generator
-from ctrkit.embedding.table import Table
-from ctrkit.errors import SettingsError
-from ctrkit.features.bags import Bags
+from ctrkit.ensemble.building import rebuild_network
+from ctrkit.ensemble.member import Batch, Candidate, Member
 from ctrkit.features.encoder import Encoder
-from ctrkit.models.base import Network, Spec
-from ctrkit.models.din import Attended, Attending
-from ctrkit.models.registry import network_type
+from ctrkit.features.growth import Rearranged
+from ctrkit.models.base import Network
 from ctrkit.models.tracing import running
-from ctrkit.models.wrappers import Damped
 from ctrkit.settings import Plan
 
+if TYPE_CHECKING:
+    from ctrkit.export.assembly import Assembly
+    from ctrkit.training.trainer import Trainer
 
-@dataclass
-class Predictor:
-    table: Table | DeviceTable | ShardedTable
+MEMBER_SETTINGS = ("penalty", "unknown_prior")  # those in which members may differ
+PER_EMBEDDING = ("table_moments", "table_last_steps")  # of the optimizer's arrays
+_MOST_STEPS = 2**30
+
+
+@dataclass(kw_only=True)
+class NetworkMember(Member):
+    table: Any  # a `Table`; in training it may be on a GPU, or sharded
     network: Network
     offset: float  # the logit of the true click rate, so that a new network starts calibrated
     targets: int
-    share: float = 1.0  # its weight among the members
+    optimizer: dict[str, Any] = field(default_factory=dict)  # what an update continues from
 
     @classmethod
-    def new(cls, encoder: Encoder, plan: Plan, log_odds: Sequence[float]) -> "Predictor":
-        """A network of several targets starts at their `log_odds` by itself, and has no offset."""
-        offset, own = (log_odds[0], []) if len(log_odds) == 1 else (0.0, log_odds)
-        table, network = _build(encoder, plan, own)
-        if cluster.size > 1:
-            rows, deviation = encoder.table_rows, plan.initial_deviation
-            return cls(
-                ShardedTable.new(table, rows, deviation, plan.cache_dir),
-                network,
-                offset,
-                len(log_odds),
-            )
-        table.initialise(encoder.table_rows, plan.initial_deviation)
-        return cls(table, network, offset, len(log_odds))
+    def fit(cls, trainer: "Trainer") -> Sequence[Candidate]:
+        return trainer.fit_networks()
 
-    @property
-    def device(self) -> torch.device:
-        return torch.as_tensor(self.table.weights).device
+    def update(self, trainer: "Trainer") -> Candidate:
+        return trainer.update_network(self)
 
-    @property
-    def own_table(self) -> Any:
-        """The rows that this process holds."""
-        return self.table.own if isinstance(self.table, ShardedTable) else self.table
+    @classmethod
+    def to_onnx(cls, members: Sequence[Self], shares: Sequence[float], assembly: "Assembly") -> str:
+        return assembly.add_networks(members, shares)
 
-    def whole_of(self, by_row: np.ndarray) -> np.ndarray:
-        return self.table.whole_of(by_row) if isinstance(self.table, ShardedTable) else by_row
-
-    def share_of(self, by_row: np.ndarray) -> np.ndarray:
-        return self.table.share_of(by_row) if isinstance(self.table, ShardedTable) else by_row
-
-    def to(self, device: torch.device) -> "Predictor":
-        table: Any = DeviceTable(self.own_table, device)
-        if isinstance(self.table, ShardedTable):
-            self.table.own, table = table, self.table
-        return replace(self, table=table, network=self.network.to(device))
-
-    def logits(self, bags: Bags) -> torch.Tensor:
+    def logits(self, batch: Batch) -> np.ndarray:
         self.network.eval()
         with running(), torch.no_grad():
-            tiles = [self.network(tile) for tile in self.table.tiles(bags, self.network.tile_rows)]
-        logits = torch.cat(tiles or [torch.empty(0)]).reshape(-1, self.targets)
-        return logits.to("cpu", torch.float64).add_(self.offset)
+            tiles = self.table.tiles(batch.bags, self.network.tile_rows)
+            logits = torch.cat([self.network(tile) for tile in tiles] or [torch.empty(0)])
+        return logits.reshape(-1, self.targets).to("cpu", torch.float64).numpy() + self.offset
 
-    def tensors(self) -> list[torch.Tensor]:
-        """Views of the live weights, not copies."""
-        return [torch.as_tensor(self.table.weights), *self.network.state_dict().values()]
+    @property
+    def weight_count(self) -> int:
+        return sum(tensor.numel() for tensor in self.tensors())
+
+    def rearranged(self, change: Rearranged, plan: Plan) -> "NetworkMember":
+        encoder, origins, is_new = change
+        moments, last_steps = (self.optimizer[name].take(origins, 0) for name in PER_EMBEDDING)
+        moments[is_new], last_steps[is_new] = 0, self.optimizer["steps"][0]
+        optimizer = self.optimizer | dict(zip(PER_EMBEDDING, (moments, last_steps), strict=True))
+        moved = {"table": self.table.weights.take(origins, 0), "optimizer": optimizer}
+        return self.rebuilt(self.state() | moved, encoder, plan)
+
+    def last_used(self) -> np.ndarray:
+        return np.asarray(self.optimizer["table_last_steps"])
 
     def state(self) -> dict[str, Any]:
         table, *network = (tensor.numpy(force=True) for tensor in self.tensors())
-        named = dict(zip(self.network.state_dict(), network, strict=True))
-        weights = {"table": self.whole_of(table), "network": named}
-        return weights | {"offset": self.offset, "share": self.share}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        """In place, since an optimizer may hold the tensors."""
-        weights = map(state["network"].get, self.network.state_dict())
-        saved = [self.share_of(state["table"]), *weights]
-        for tensor, array in zip(self.tensors(), saved, strict=True):
-            tensor.copy_(torch.from_numpy(array))
-        self.share = state["share"]
+        return {
+            "table": self.gathered(table),
+            "network": dict(zip(self.network.state_dict(), network, strict=True)),
+            "offset": self.offset,
+            "optimizer": self.optimizer,
+        }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], encoder: Encoder, plan: Plan) -> "Predictor":
-        with using_generator(torch.Generator()):
-            table, network = _build(encoder, plan)
+    def from_state(cls, state: dict[str, Any], encoder: Encoder, plan: Plan) -> Self:
+        member = cls.rebuilt(state, encoder, plan)
+        shape = encoder.table_rows, member.table.width
+        check_array(state["table"], "an embedding table", np.float32, shape)
+        for name, weights in state["network"].items():
+            check_array(weights, f"the weights {name!r}", weights.dtype, weights.shape)
+        check_number(member.offset, "a member's offset")
+        _check_optimizer(member.optimizer, shape, sum(padded_sizes(member.network)))
+        return member
+
+    @classmethod
+    def rebuilt(cls, state: dict[str, Any], encoder: Encoder, plan: Plan) -> Self:
+        """Like `from_state`, but it trusts the embeddings and the optimizer's state."""
+        table, network = rebuild_network(encoder, plan, state["network"].values())
         table.weights = state["table"]
-        if table.weights.shape != (encoder.table_rows, table.width):
-            raise RuntimeError(f"its table has the shape {table.weights.shape}")
-        weights = {name: torch.tensor(value) for name, value in state["network"].items()}
-        for name, tensor in network.state_dict().items():
-            if weights[name].dtype != tensor.dtype:
-                raise RuntimeError(f"its weights {name!r} have the type {weights[name].dtype}")
-        network.load_state_dict(weights)
-        return cls(table, network, state["offset"], len(encoder.schema.targets), state["share"])
+        _load_weights(network, state["network"])
+        rest = {name: state[name] for name in ("offset", "optimizer")}
+        return cls(table=table, network=network, targets=len(encoder.schema.targets), **rest)
+
+    # The rest serves gradient descent. `distributed` overrides it for a sharded table.
+
+    def initialise(self, embeddings: int, plan: Plan) -> None:
+        self.table.initialise(embeddings, plan.initial_deviation)
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, table=DeviceTable(self.table, device), network=self.network.to(device))
+
+    def tensors(self) -> list[torch.Tensor]:
+        """Views of the live weights, with the table first."""
+        return [torch.as_tensor(self.table.weights), *self.network.state_dict().values()]
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Copy the weights of `state` in place, since an optimizer may hold the tensors."""
+        self.tensors()[0].copy_(torch.from_numpy(self.local_part(state["table"])))
+        _load_weights(self.network, state["network"])
+
+    @property
+    def local_table(self) -> Any:
+        """The embeddings that this process holds."""
+        return self.table
+
+    def gathered(self, local: np.ndarray) -> np.ndarray:
+        """An array with a row for every embedding, from one with a row for each local one."""
+        return local
+
+    def local_part(self, whole: np.ndarray) -> np.ndarray:
+        return whole
 
 
-def mean_logits(members: Sequence[Predictor], bags: Bags) -> np.ndarray:
-    total = torch.stack([member.share * member.logits(bags) for member in members]).sum(0)
-    return (total / sum(member.share for member in members)).numpy()
+def padded_sizes(network: torch.nn.Module) -> list[int]:
+    """The room that the optimizer gives each trained tensor, since GPUs want 16-byte alignment."""
+    return [p.numel() + -p.numel() % 4 for p in network.parameters() if p.requires_grad]
 
 
-def table_bytes(encoder: Encoder, plan: Plan) -> int:
-    """In training, in one process: each member's weights, their moments, and their average."""
-    copies = plan.members * (3 + bool(plan.averaging))
-    return 4 * copies * encoder.table_rows * _build(encoder, plan)[0].width // cluster.size
+def _load_weights(network: Network, saved: dict[str, np.ndarray]) -> None:
+    """Match tensors by name, or else in order, so that renaming a layer breaks no model file."""
+    live = network.state_dict()
+    arrays = [saved[name] for name in live] if live.keys() == saved.keys() else saved.values()
+    require(len(live) == len(saved), "the number of a network's tensors")
+    weights = dict(zip(live, map(torch.tensor, arrays), strict=True))
+    for name, tensor in weights.items():
+        require(tensor.dtype == live[name].dtype, f"the type of the weights {name!r}")
+    network.load_state_dict(weights)
 
 
-@as_global_generator()
-def _build(encoder: Encoder, plan: Plan, log_odds: Sequence[float] = ()) -> tuple[Table, Network]:
-    schema, kind = encoder.schema, network_type(plan.model)
-    if len(schema.targets) > 1 and not kind.predicts_several:
-        raise SettingsError(f"{plan.model} predicts one label; for several, use mmoe or esmm")
-    numbers = {column.name for column in schema.features if column.kind == "number"}
-    spec = Spec(
-        columns=tuple(name for name, _ in encoder.vectors),
-        is_number=tuple(name in numbers for name, _ in encoder.vectors),
-        dim=plan.embedding_dim,
-        hidden=plan.hidden,
-        activation=plan.activation,
-        batch_norm=plan.batch_norm,
-        dropout=plan.dropout,
-        log_odds=tuple(log_odds) or (0.0,) * len(schema.targets),
-    )
-    network = kind(spec, **plan.options).float()
-    needs = network.needs
-    if not needs.linear and (plan.crosses or plan.first_order_optimizer == "ftrl"):
-        raise SettingsError(f"crosses and FTRL act on the linear term, and {plan.model} has none")
-    histories = [
-        Attended(own.length, spec.columns.index(str(schema.column(own.key[0]).candidate)))
-        for own in encoder.histories
-    ]
-    if histories and (needs.field_aware or not (needs.vectors or needs.pairs)):
-        raise SettingsError(f"attention needs one vector for each value, and {plan.model} has not")
-    if (damping := plan.damping or 1) < 1:
-        network = Damped(network, damping)
-    network = Attending(network, spec, histories) if histories else network
-    owners = encoder.owners.repeat(np.diff(encoder.first_bags))
-    is_number = spec.is_number[: spec.fields - len(histories)]
-    return Table(network.needs, spec.dim, is_number, encoder.vector_of_bag, owners), network
+def _check_optimizer(state: dict[str, Any], table: tuple[int, int], network_weights: int) -> None:
+    what, (embeddings, width) = "an optimizer's state", table
+    check_array(state["steps"], what, np.int32, (1,), 0, _MOST_STEPS)
+    check_array(state["table_last_steps"], what, np.int32, (embeddings,), 0, _MOST_STEPS)
+    check_array(state["table_moments"], what, np.float32, (embeddings, 2, width))
+    check_array(state["network_moments"], what, np.float32, (2, network_weights))
+    for name in MEMBER_SETTINGS:
+        check_number(state[name], what, 0)

@@ -15,7 +15,7 @@ def calibrated(ensemble: Ensemble, log: Labelled) -> Ensemble:
     found = Predictions.concatenate(
         [Predictions.of(rows, bare.logits(rows)) for _, rows in log.blocks(bare)]
     )
-    calibrators = [Calibrator.fit(*own) for own in found.by_target()]
+    calibrators = [Calibrator.fit(*target) for target in found.by_target()]
     before = measure_targets(
         found._replace(scores=sigmoid(found.scores)), bare.encoder.schema.targets
     )

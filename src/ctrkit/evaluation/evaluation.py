@@ -1,11 +1,11 @@
 """One pass over labelled rows, which keeps only their scores and the keys to slice them by."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ctrkit._runtime import cluster
 from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import SettingsError
 from ctrkit.evaluation.gate import RepeatCheck, require_both_classes
@@ -30,14 +30,14 @@ def evaluate(
     look: Callable[[Rows], None] | None = None,
 ) -> tuple[dict[str, Any], Predictions]:
     """`look` is shown each block's rows."""
-    schema = ensemble.encoder.schema
+    schema, cluster = ensemble.encoder.schema, log.cluster
     keys = [Keys(_column(schema, name)) for name in by]
     keys += [Keys(Column(checked("group", group, str), "category", ""))] if group else []
-    also = [own.column.name for own in keys]
+    also = [key.column.name for key in keys]
     checks = []
     if other:
         checks = [RepeatCheck(ensemble, "candidate"), RepeatCheck(other, "baseline")]
-        names = [",".join(own.targets) for own in (schema, other.encoder.schema)]
+        names = [",".join(each.targets) for each in (schema, other.encoder.schema)]
         if names[0].casefold() != names[1].casefold():
             raise SettingsError(
                 "against: one model predicts {!r}, and the other {!r}".format(*names)
@@ -49,54 +49,58 @@ def evaluate(
     for block, rows in log.blocks(ensemble, also, checks):
         pieces.append(Predictions.of(rows, ensemble.probabilities(rows)))
         if other and may_differ:
-            gaps = (np.isnan(own.labels) for own in (rows, other_parser.targets(block)))
+            gaps = (np.isnan(read.labels) for read in (rows, other_parser.targets(block)))
             if not np.array_equal(*gaps):
                 raise SettingsError(
-                    "against: only esmm reads a missing label after a non-click as 0, "
+                    "against: only a funnel model reads a missing label after a non-click as 0, "
                     "so on these rows the two models predict different things"
                 )
         if other:
             other_pieces.append(
                 pieces[-1]._replace(scores=other.probabilities(other_parser(block)))
             )
-        for own in keys:
-            read_column(block, own.column.name, own.add)
+        for key in keys:
+            read_column(block, key.column.name, key.add)
         if look:
             look(rows)
-    ours = _everyones(pieces)
+    ours = _gathered(pieces, log)
     if other:
         require_both_classes(ours, schema.targets, log.name)
     for check in checks:
         check.refuse_repeats(log.name, cluster)
-    if cluster.size > 1:
-        keys = [Keys.joined(own.column, cluster.all_gather(own.state())) for own in keys]
+    keys = [_gathered_keys(key, log) for key in keys]
     groups = keys.pop().groups() if group else None
-    theirs = _everyones(other_pieces) if other else None
+    theirs = _gathered(other_pieces, log) if other else None
 
     def of_target(target: int) -> dict[str, Any] | None:
-        own, rows = ours.target(target)
-        if not len(own.labels):
+        scored, rows = ours.target(target)
+        if not len(scored.labels):
             return None
-        result: dict[str, Any] = dict(measure(*own))
-        own_groups = None if groups is None else groups[rows]
-        if own_groups is not None:
-            result["grouped_auc"], result["groups"] = grouped_auc(own, own_groups)
+        result: dict[str, Any] = dict(measure(*scored))
+        row_groups = None if groups is None else groups[rows]
+        if row_groups is not None:
+            result["grouped_auc"], result["groups"] = grouped_auc(scored, row_groups)
         if keys:
-            result["slices"] = {key.column.name: key.slices(own, rows) for key in keys}
+            result["slices"] = {key.column.name: key.slices(scored, rows) for key in keys}
         if theirs:
-            result["against"] = paired(own, theirs.target(target)[0], own_groups, tolerance)
+            result["against"] = paired(scored, theirs.target(target)[0], row_groups, tolerance)
         return result
 
     each = list(map(of_target, range(len(schema.targets))))
     result = combined(each, schema.targets, len(ours.labels))
-    if other and len(each) > 1:
-        verdicts = [own["against"]["verdict"] for own in each if own]
+    if other and schema.targets.is_multi_task:
+        verdicts = [found["against"]["verdict"] for found in each if found]
         result["against"] = {"verdict": min(verdicts, key=VERDICTS.index)}
     return result | {"population": population(log.negative_rate)}, ours
 
 
-def _everyones(pieces: list[Predictions]) -> Predictions:
-    return Predictions.concatenate([piece for own in cluster.all_gather(pieces) for piece in own])
+def _gathered(pieces: list[Predictions], log: Labelled) -> Predictions:
+    return Predictions.concatenate(chain(*log.cluster.all_gather(pieces)))
+
+
+def _gathered_keys(keys: Keys, log: Labelled) -> Keys:
+    states = log.cluster.all_gather(keys.state())
+    return Keys.joined(keys.column, states) if len(states) > 1 else keys
 
 
 def _column(schema: Schema, name: str) -> Column:

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import DataError
-from ctrkit.evaluation.logs import Unlabelled
 from ctrkit.evaluation.shapley import Explainer
 from ctrkit.features.rows import Rows
 from ctrkit.features.targets import sigmoid
+from ctrkit.inference.logs import Unlabelled
 from ctrkit.settings import Count, checked
 
 REFERENCES = 16

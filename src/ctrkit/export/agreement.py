@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ctrkit.embedding.table import Table
 from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import ModelFileError
 from ctrkit.export import checking
@@ -62,11 +61,12 @@ def _with_rounded_embeddings(ensemble: Ensemble) -> Ensemble:
     """The graph quantises only the embeddings that it looks up, which are those of categories."""
     encoder, members = ensemble.encoder, []
     for member in ensemble.members:
-        table = copy(member.table)
-        assert isinstance(table, Table)
+        members.append(member := copy(member))
+        if not member.table:
+            continue
+        table = member.table = copy(member.table)
         exact, table.weights = table.weights, rounded(table.weights)
         for field, first in zip(encoder.fields, encoder.first_rows, strict=False):
             if not isinstance(field, Category):
                 table.weights[first : first + field.size] = exact[first : first + field.size]
-        members.append(replace(member, table=table))
     return replace(ensemble, members=members)

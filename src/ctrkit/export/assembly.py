@@ -1,57 +1,76 @@
 """Assembling the parts of the graph, and writing it."""
 
 import json
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from ctrkit.embedding.table import Table
 from ctrkit.ensemble.calibration import Calibrator
 from ctrkit.ensemble.ensemble import Ensemble
+from ctrkit.ensemble.member import Member
+from ctrkit.ensemble.network import NetworkMember
 from ctrkit.errors import SettingsError, listing
-from ctrkit.export.fields import encode
+from ctrkit.export.fields import Entries, encode
 from ctrkit.export.graph import Graph, Value
 from ctrkit.export.network import logits_of
 from ctrkit.export.pooling import Pooling
 from ctrkit.export.reading import read_columns
+from ctrkit.features.encoder import Encoder
 from ctrkit.features.growth import compact
 from ctrkit.inference import exports
 from ctrkit.inference.layout import METADATA, Layout, input_of
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """What a kind of ensemble member is given, to add itself to the graph."""
+
+    graph: Graph
+    encoder: Encoder
+    layout: Layout
+    entries: Entries  # the encoded rows
+    quantise: bool
+
+    def add_networks(self, members: Sequence[NetworkMember], shares: Sequence[float]) -> Value:
+        graph, pooling = self.graph, Pooling(self.graph, [m.table for m in members], self.quantise)
+        logits = logits_of(graph, members, pooling.pool(self.entries, self.layout.full_tensor))
+        total = graph.total([graph.Mul(*pair) for pair in zip(logits, shares, strict=True)])
+        offset = float(np.dot(shares, [member.offset for member in members]))
+        return graph.Reshape(graph.Add(total, offset), [-1, members[0].targets])
 
 
 def write_onnx(
     ensemble: Ensemble, path: Path, name: str, *, quantise: bool, external: bool
 ) -> set[Path]:
     """`name` is what the file will be called in the end. Returns any file written beside it."""
-    graph, encoder, members = (
-        Graph(),
-        compact(ensemble.encoder, keep_waiting=False),
-        ensemble.members,
-    )
+    graph, encoder = Graph(), compact(ensemble.encoder, keep_waiting=False)
     layout = Layout.of(encoder.schema)
     read_columns(graph, layout, encoder.schema.features)
-    tables = [member.table for member in members if isinstance(member.table, Table)]
-    inputs = Pooling(graph, tables, quantise).pool(
-        encode(graph, encoder, layout), layout.full_tensor
-    )
-    shares = np.array([member.share for member in members]) / sum(m.share for m in members)
-    logits = logits_of(graph, members, inputs)
-    terms = [graph.Mul(*pair) for pair in zip(logits, shares.tolist(), strict=True)]
-    logit = graph.Add(graph.total(terms), float(shares @ [member.offset for member in members]))
+    assembly = Assembly(graph, encoder, layout, encode(graph, encoder, layout), quantise)
+    by_kind: dict[type[Member], dict[int, float]] = {}
+    for place, (member, share) in enumerate(zip(ensemble.members, ensemble.shares, strict=True)):
+        by_kind.setdefault(type(member), {})[place] = share / sum(ensemble.shares)
+    terms = [
+        kind.to_onnx([ensemble.members[at] for at in shares], list(shares.values()), assembly)
+        for kind, shares in by_kind.items()
+    ]
+    logit = graph.total(terms)
+
     outputs = encoder.schema.targets.outputs
     if taken := set(outputs) & set(map(input_of, encoder.schema.features)):
         raise SettingsError(f"a column and an output would both be named {listing(taken)}")
     before = logit
     for target, output in enumerate(outputs):
-        own = graph.take(logit, target) if len(outputs) > 1 else logit
+        final = graph.take(logit, target)
         if ensemble.calibrators:
-            own = _calibrated(graph, own, ensemble.calibrators[target])
-        before = own = graph.Min(before, own) if target and ensemble.is_capped else own
+            final = _calibrated(graph, final, ensemble.calibrators[target])
+        before = final = graph.Min(before, final) if target and ensemble.is_capped else final
         # The runtime's Sigmoid is an approximation, which is far off for very rare clicks.
-        graph.named(output, graph.Reciprocal(graph.Add(graph.Exp(graph.Neg(own)), 1.0)))
+        graph.named(output, graph.Reciprocal(graph.Add(graph.Exp(graph.Neg(final)), 1.0)))
 
     graph.nodes, used = exports.needed(graph.nodes, outputs)
     model = graph.model([exports.declared(output, np.float32, ["rows"]) for output in outputs])

@@ -10,8 +10,8 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from ctrkit.embedding.table import Embedded, Table
-from ctrkit.ensemble.network import Predictor
+from ctrkit.embedding.table import Embedded
+from ctrkit.ensemble.network import NetworkMember
 from ctrkit.errors import SettingsError
 from ctrkit.export.graph import OPSET, Graph, Value
 from ctrkit.export.sharing import LEAST_WEIGHTS, shared_affine
@@ -34,16 +34,15 @@ class _Logits(nn.Module):
 
 
 def logits_of(
-    graph: Graph, members: Sequence[Predictor], inputs: list[dict[str, Value]]
+    graph: Graph, members: Sequence[NetworkMember], inputs: list[dict[str, Value]]
 ) -> list[Value]:
     """The members differ only in their weights, so one trace serves them all."""
     traced = _trace(members[0], list(inputs[0]))
     return [_insert(graph, traced, *pair) for pair in zip(members, inputs, strict=True)]
 
 
-def _trace(member: Predictor, needed: list[str]) -> onnx.GraphProto:
+def _trace(member: NetworkMember, needed: list[str]) -> onnx.GraphProto:
     table = member.table
-    assert isinstance(table, Table)
     shapes = {"linear": (), "vectors": (table.fields, table.dim), "pairs": (table.dim,)}
     # A count of rows that no other size is likely to equal.
     examples = tuple(torch.zeros(37, *shapes[name]) for name in needed)
@@ -66,16 +65,16 @@ def _trace(member: Predictor, needed: list[str]) -> onnx.GraphProto:
 
 
 def _insert(
-    graph: Graph, traced: onnx.GraphProto, member: Predictor, inputs: dict[str, Value]
+    graph: Graph, traced: onnx.GraphProto, member: NetworkMember, inputs: dict[str, Value]
 ) -> Value:
     weights = member.network.state_dict()
     names = dict(zip((given.name for given in traced.input), inputs.values(), strict=True)) | {
         "": ""
     }
     for tensor in traced.initializer:
-        own = weights.get(tensor.name.removeprefix("network."))
+        saved = weights.get(tensor.name.removeprefix("network."))
         names[tensor.name] = graph.constant(
-            numpy_helper.to_array(tensor) if own is None else own.numpy()
+            numpy_helper.to_array(tensor) if saved is None else saved.numpy()
         )
     flat = {given.name for given in traced.input}
     for node in traced.node:
@@ -101,7 +100,7 @@ def _insert(
 
 def _is_wide_affine(graph: Graph, gemm: onnx.NodeProto, operands: list[Value]) -> bool:
     usual = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
-    given = usual | {own.name: onnx.helper.get_attribute_value(own) for own in gemm.attribute}
+    given = usual | {a.name: onnx.helper.get_attribute_value(a) for a in gemm.attribute}
     is_constant = all(name in graph.constants for name in operands[1:])
     return (
         given == usual | {"transB": 1}

@@ -20,17 +20,17 @@ from ctrkit.io.source import Source
 def save_checked(
     ensemble: Ensemble, path: Path, quantise: bool, external: bool, valid: Any
 ) -> dict[str, Any]:
-    outdated, own = data_files(path), set[Path]()
+    outdated, beside = data_files(path), set[Path]()
     try:
         with replacing(path) as scratch:
-            own = write_onnx(ensemble, scratch, path.name, quantise=quantise, external=external)
+            beside = write_onnx(ensemble, scratch, path.name, quantise=quantise, external=external)
             difference = check_agreement(ensemble, scratch, quantise)
             aucs = {} if valid is None else _aucs(ensemble, scratch, valid)
     except BaseException:
-        _remove(own)
+        _remove(beside)
         raise
     _remove(outdated)
-    written = [path, *own]
+    written = [path, *beside]
     size = sum(file.stat().st_size for file in written)
     return {
         "files": list(map(str, written)),
@@ -51,9 +51,9 @@ def _aucs(ensemble: Ensemble, path: Path, valid: Any) -> dict[str, float | None]
     for block, rows in parser.read_blocks(Source(valid, encoder.schema.expected())):
         exported = [session.run(fed)[0] for fed in feeder.pieces({}, block.batch.to_pylist())]
         scores = ensemble.probabilities(unlabelled(block))  # at the fixed slot, like the export
-        parts.append([Predictions.of(rows, own) for own in (scores, np.concatenate(exported))])
+        parts.append([Predictions.of(rows, each) for each in (scores, np.concatenate(exported))])
     if not parts:
         raise DataError("there are no rows to evaluate")
     each = map(Predictions.concatenate, zip(*parts, strict=True))
-    model, export = (measure_targets(own, encoder.schema.targets)["auc"] for own in each)
+    model, export = (measure_targets(found, encoder.schema.targets)["auc"] for found in each)
     return {"model_auc": model, "auc": export}

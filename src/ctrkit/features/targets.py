@@ -59,6 +59,10 @@ class Targets(tuple[str, ...]):
         """A single target's result as it is, and otherwise a dict of them all."""
         return dict(zip(self, results, strict=True)) if self.is_multi_task else results[0]
 
+    def results(self, metrics: Any) -> list[Any]:
+        """Each target's part of what `evaluate` or validation returns."""
+        return list(metrics["targets"].values()) if self.is_multi_task else [metrics]
+
     def base_rates(self, log_odds: Sequence[float]) -> tuple[float, tuple[float, ...]]:
         """The offset and the first biases with which a new network starts calibrated."""
         return (0.0, tuple(log_odds)) if self.is_multi_task else (log_odds[0], (0.0,))

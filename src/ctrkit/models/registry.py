@@ -58,6 +58,8 @@ MODELS: dict[str, type[Network]] = {
     "esmm": ESMM,
 }
 _BUILT_IN = frozenset(MODELS)
+DEFAULT_MODEL = "deepfm"
+COMPARED_MODELS = ("lr", "fm", "dnn", DEFAULT_MODEL, "dcnv2")  # unless others are named
 Module = TypeVar("Module", bound=type[nn.Module])
 
 
@@ -68,8 +70,11 @@ def register(name: str) -> Callable[[Module], Module]:
         if name in _BUILT_IN:
             raise SettingsError(f"{name!r} is a built-in model; choose another name")
         # A replay would silently skip whatever Python the module runs, so it must ask for one.
-        own = {"__doc__": module.__doc__, "replayable": vars(module).get("replayable", False)}
-        MODELS[name] = type(module.__name__, (module, Network), own)
+        attributes = {
+            "__doc__": module.__doc__,
+            "replayable": vars(module).get("replayable", False),
+        }
+        MODELS[name] = type(module.__name__, (module, Network), attributes)
         return module
 
     return add
@@ -79,6 +84,14 @@ def network_type(name: str) -> type[Network]:
     if name not in MODELS:
         raise SettingsError(f"there is no model {name!r}; {suggestion(name, MODELS)}")
     return MODELS[name]
+
+
+def multi_task_models() -> list[str]:
+    return [name for name in MODELS if name in _BUILT_IN and MODELS[name].predicts_several]
+
+
+def multi_task_model(*, is_funnel: bool) -> str:
+    return next(name for name in multi_task_models() if MODELS[name].is_funnel == is_funnel)
 
 
 def reading_of(name: str | None) -> dict[str, bool]:

@@ -14,8 +14,8 @@ from typing import Any, Protocol, TypeVar
 
 import torch
 
-from ctrkit._runtime import cluster
 from ctrkit._runtime.checks import check_alike
+from ctrkit._runtime.cluster import SINGLE, Cluster
 from ctrkit._runtime.files import check_output, remove_scraps
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.embedding.randomness import generator
@@ -28,7 +28,6 @@ from ctrkit.training.loop import Run
 Result = TypeVar("Result")
 _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
 _USUAL_SECONDS = 60.0
-_STEPS_PER_LOOK = 16
 
 
 class _Part(Protocol):
@@ -53,10 +52,11 @@ class Checkpoint:
         path: Path | None = None,
         identity: Callable[[], dict[str, Any]] = dict,
         every: float | None = None,
+        cluster: Cluster = SINGLE,
     ) -> None:
         self._path, self._identity, self._every = path, cache(identity), every
         self._due = monotonic() + (_USUAL_SECONDS if every is None else every)
-        self._steps = count()
+        self._steps, self._cluster = count(), cluster
         self._parts: dict[str, _Part] = {}
         self._saved: dict[str, Any] = {}
         self._results: dict[str, Any] = {}
@@ -64,7 +64,7 @@ class Checkpoint:
     def open(self, resume: bool, reporter: Reporter) -> None:
         assert self._path
         check_output(self._path)
-        if resume and len(set(cluster.all_gather(self._path.exists()))) > 1:
+        if resume and len(set(self._cluster.all_gather(self._path.exists()))) > 1:
             raise SettingsError(f"only some processes see {self._path}; put it on a shared disk")
         if not self._path.exists():
             if resume:
@@ -106,14 +106,12 @@ class Checkpoint:
 
     def watch(self, *_: Any) -> None:
         """Between two steps."""
-        # Agreeing makes the processes wait for each other, so they do not ask at every step.
-        is_asked = self._every == 0 or cluster.size == 1 or not next(self._steps) % _STEPS_PER_LOOK
-        if not (self._path and is_asked) or not cluster.anyone(
-            (started := monotonic()) >= self._due
-        ):
+        cluster, started = self._cluster, monotonic()
+        is_vote = self._every == 0 or not next(self._steps) % cluster.vote_steps
+        if not (self._path and is_vote and cluster.any(started >= self._due)):
             return
         parts = {name: part.state() for name, part in self._parts.items()}
-        if not cluster.rank:
+        if cluster.is_leader:
             remove_scraps(self._path)
             state = {"identity": self._identity(), "parts": parts, "results": self._results}
             artifact.write(state, self._path)

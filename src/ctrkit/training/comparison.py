@@ -8,22 +8,21 @@ from typing import Any
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.data.infer import open_training_data
 from ctrkit.errors import SettingsError
-from ctrkit.models.registry import declared_options, reading_of
+from ctrkit.models.registry import COMPARED_MODELS, declared_options, multi_task_models, reading_of
 from ctrkit.settings import Settings
+from ctrkit.training.fitting import validate
 from ctrkit.training.job import Job, open_job
 from ctrkit.training.presets import with_options
-
-_USUAL_MODELS = ("lr", "fm", "dnn", "deepfm", "dcnv2")
 
 
 def settings_for_each(settings: Settings, models: Sequence[str]) -> list[Settings]:
     """Give each model those of the options that it has. One that none has is a mistake."""
     each = []
-    usual = ("mmoe", "esmm") if len(settings.labels) > 1 else _USUAL_MODELS
+    usual = multi_task_models() if len(settings.labels) > 1 else COMPARED_MODELS
     for model in dict.fromkeys(models or usual):
         declared = declared_options(model)
-        own = {name: value for name, value in settings.options.items() if name in declared}
-        each.append(with_options(replace(settings, model=model, options=own)))
+        options = {name: value for name, value in settings.options.items() if name in declared}
+        each.append(with_options(replace(settings, model=model, options=options)))
     for name in settings.options:
         if not any(name in one.options for one in each):
             raise SettingsError(f"{name!r} is not a setting of any of these models")
@@ -48,11 +47,7 @@ def compare(
 def _trained(job: Job, settings: Settings) -> dict[str, Any]:
     job.announce(plan := job.plan(settings))
     started = time.perf_counter()
-    ensemble = job.train_members(plan)
-    weights = sum(tensor.numel() for member in ensemble.predictors for tensor in member.tensors())
-    cost = {"seconds": time.perf_counter() - started, "weights": weights}
-    return {
-        "model": plan.model,
-        **(ensemble.metrics or {}),
-        "auc_interval": ensemble.auc_interval,
-    } | cost
+    members, _, metrics, interval = validate(job, plan)
+    seconds, weights = time.perf_counter() - started, sum(m.weight_count for m in members)
+    costs = {"seconds": seconds, "weights": weights}
+    return {"model": plan.model, **metrics, "auc_interval": interval, **costs}

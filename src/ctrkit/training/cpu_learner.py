@@ -1,4 +1,4 @@
-"""A gradient step on the processor."""
+"""A gradient step on the CPU."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ import torch
 from ctrkit.embedding import updates
 from ctrkit.embedding.optimizer import TableGradients, TableOptimizer, Touched
 from ctrkit.embedding.table import Embedded
-from ctrkit.ensemble.network import Predictor
+from ctrkit.ensemble.network import NetworkMember
 from ctrkit.errors import DivergedError
 from ctrkit.features.bags import Bags
 from ctrkit.settings import Plan
@@ -19,9 +19,9 @@ Batch = tuple[Bags, np.ndarray]
 
 
 class CpuLearner(Learner):
-    def __init__(self, predictor: Predictor, plan: Plan, epoch_rows: int) -> None:
-        super().__init__(predictor, plan, epoch_rows)
-        self._sparse, network = TableOptimizer(predictor.own_table, self._ftrl), predictor.network
+    def __init__(self, member: NetworkMember, plan: Plan, *rest: Any) -> None:
+        super().__init__(member, plan, *rest)
+        self._sparse, network = TableOptimizer(member.local_table, self._ftrl), member.network
         self._tile_rows = plan.batch_size if network.mixes_rows else network.tile_rows
 
     def batches(self, bags: Bags, targets: np.ndarray) -> list[Batch]:

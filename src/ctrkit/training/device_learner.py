@@ -10,7 +10,7 @@ from ctrkit.embedding.device.packing import Packed, Shape, pack
 from ctrkit.embedding.device.table import DeviceTable
 from ctrkit.embedding.devices import has_triton
 from ctrkit.embedding.updates import Step
-from ctrkit.ensemble.network import Predictor
+from ctrkit.ensemble.network import NetworkMember
 from ctrkit.errors import DivergedError
 from ctrkit.features.bags import Bags
 from ctrkit.settings import Plan
@@ -18,18 +18,17 @@ from ctrkit.training.learner import Learner
 
 
 class DeviceLearner(Learner):
-    """Also runs on a processor, where the tests hold it against the kernels."""
+    """Also runs on the CPU, where the tests hold it against the kernels."""
 
     window_batches = 16
     most_feeders = 12
     reads_ahead = True
 
     def __init__(
-        self, predictor: Predictor, plan: Plan, epoch_rows: int, device: torch.device
+        self, member: NetworkMember, plan: Plan, epoch_rows: int, shift: float, device: torch.device
     ) -> None:
-        moved = predictor.to(device)
-        super().__init__(moved, plan, epoch_rows)
-        self._sparse = self._optimizer(moved.own_table)
+        super().__init__(member.to(device), plan, epoch_rows, shift, device)
+        self._sparse = self._optimizer(self.live.local_table)
         self._rate, self._loss = self._dense.new_zeros(2, 1)
 
     def batches(self, bags: Bags, targets: np.ndarray) -> list[Packed]:
@@ -65,10 +64,8 @@ class DeviceLearner(Learner):
 
 
 class CudaLearner(DeviceLearner):
-    def __init__(
-        self, predictor: Predictor, plan: Plan, epoch_rows: int, device: torch.device
-    ) -> None:
-        super().__init__(predictor, plan, epoch_rows, device)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._stream = torch.cuda.current_stream()
         self._uploading, self._recording = torch.cuda.Stream(), torch.cuda.Stream()
         self._pool = torch.cuda.graph_pool_handle()
@@ -91,7 +88,7 @@ class CudaLearner(DeviceLearner):
         return FusedOptimizer(table)
 
     def _run(self, batch: Packed) -> None:
-        if batch.shape not in self._seen or not self.predictor.network.replayable:
+        if batch.shape not in self._seen or not self.live.network.replayable:
             self._seen.add(batch.shape)  # a first run loads and compiles what a recording needs
             return super()._run(batch)
         if batch.shape not in self._graphs:

@@ -1,6 +1,5 @@
 """The state that gradient steps build up, on any device."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -15,7 +14,7 @@ from ctrkit.data.cache import RowCache, Window
 from ctrkit.embedding.randomness import as_global_generator
 from ctrkit.embedding.table import Embedded
 from ctrkit.embedding.updates import Ftrl, Step
-from ctrkit.ensemble.network import Predictor
+from ctrkit.ensemble.network import PER_EMBEDDING, NetworkMember, padded_sizes
 from ctrkit.features.bags import Bags
 from ctrkit.features.rows import Rows
 from ctrkit.models.base import Network
@@ -26,31 +25,28 @@ from ctrkit.training.averaging import Average
 Task = tuple[Window, int]  # and the seed of its encoding
 # Rows, a seed and threads to bags and targets: each target's labels, then their weights.
 Encode = Callable[[Rows, int, int], tuple[Bags, np.ndarray]]
-_BY_ROW = ("table_moments", "table_last_steps")
 
 
 class Learner(ABC):
     window_batches = 4  # the least that are shuffled together
     most_feeders = 2  # threads that each hold a window in memory
-    reads_ahead = False  # whether the processor is free to prepare batches during a step
+    reads_ahead = False  # whether the CPU is free to prepare batches during a step
     _sparse: Any
 
-    def __init__(self, predictor: Predictor, plan: Plan, epoch_rows: int) -> None:
-        self.predictor, self._plan = predictor, plan
-        self._average = Average(predictor, plan.averaging * epoch_rows)
-        # Among sampled rows the odds of a click are higher by one factor, for every row alike.
-        # Those of other targets are not, so with several the non-clicks weigh more instead.
-        shift = 1 / plan.kept_negatives
-        self.non_click_weight = shift if predictor.targets > 1 else 1.0
-        self._offset = predictor.offset + math.log(shift / self.non_click_weight)
+    def __init__(
+        self, member: NetworkMember, plan: Plan, epoch_rows: int, shift: float, device: torch.device
+    ) -> None:
+        """`shift` is added to the logits in training alone, since downsampling raised the odds."""
+        self.live, self._plan, self._offset = member, plan, member.offset + shift
+        self._average = Average(member, plan.averaging * epoch_rows)
         self._ftrl = None
         if plan.first_order_optimizer == "ftrl":
             self._ftrl = Ftrl(plan.ftrl_alpha, plan.l1, float(plan.batch_size))
-        self._dense, self._dense_gradients = _flatten(predictor.network, predictor.device)
+        self._dense, self._dense_gradients = _flatten(member.network, device)
         self._dense_moments = self._dense.new_zeros(2, len(self._dense))
         self._steps = self._dense.new_zeros(1, dtype=torch.int32)
         # A user's network may draw from the global generator, as `nn.Dropout` does.
-        self._drawing = nullcontext if _is_built_in(predictor.network) else as_global_generator
+        self._drawing = nullcontext if _is_built_in(member.network) else as_global_generator
 
     def feed(
         self, cache: RowCache, tasks: Iterator[Task], encode: Encode, threads: int
@@ -80,40 +76,40 @@ class Learner(ABC):
 
     def step(self, batch: Any, rate: float) -> int:
         """Descend the mean of the examples' weighted losses, and return their count."""
-        if not self.predictor.network.training:
-            self.predictor.network.train()
+        if not self.live.network.training:
+            self.live.network.train()
         examples = self._descend(batch, rate)
         self._average.advance(examples)
         return examples
 
     @property
-    def averaged(self) -> Predictor:
+    def averaged(self) -> NetworkMember:
         """The weights to validate and to save."""
-        return self._average.predictor
+        return self._average.mean
 
     def settle(self) -> None:
         """Bring the average up to the last step."""
         self._average.catch_up()
 
     def resume_from_average(self) -> None:
-        for live, mean in zip(self.predictor.tensors(), self.averaged.tensors(), strict=True):
+        for live, mean in zip(self.live.tensors(), self.averaged.tensors(), strict=True):
             live.copy_(mean)
 
     def optimizer_state(self) -> dict[str, np.ndarray]:
         state = {name: value.numpy(force=True) for name, value in self._optimizer_tensors().items()}
-        return state | {name: self.predictor.whole_of(state[name]) for name in _BY_ROW}
+        return state | {name: self.live.gathered(state[name]) for name in PER_EMBEDDING}
 
     def restore_optimizer(self, state: Mapping[str, np.ndarray]) -> None:
         for name, tensor in self._optimizer_tensors().items():
-            own = self.predictor.share_of(state[name]) if name in _BY_ROW else state[name]
-            tensor.copy_(torch.from_numpy(own))
+            array = self.live.local_part(state[name]) if name in PER_EMBEDDING else state[name]
+            tensor.copy_(torch.from_numpy(array))
 
     def state(self) -> dict[str, Any]:
-        state = {"live": self.predictor.state(), "optimizer": self.optimizer_state()}
+        state = {"live": self.live.state(), "optimizer": self.optimizer_state()}
         return state | {"average": self._average.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.predictor.restore(state["live"])
+        self.live.restore(state["live"])
         self.restore_optimizer(state["optimizer"])
         self._average.restore(state["average"])
 
@@ -131,7 +127,7 @@ class Learner(ABC):
         autocast = torch.autocast(labels.device.type, torch.bfloat16, enabled=is_bf16)
         with running():
             with self._drawing(), autocast:
-                loss = self.predictor.network.loss(batch, self._offset, labels, weights)
+                loss = self.live.network.loss(batch, self._offset, labels, weights)
             loss.backward()
         return loss.detach()
 
@@ -145,8 +141,7 @@ def _is_built_in(network: Network) -> bool:
 def _flatten(network: nn.Module, device: torch.device) -> tuple[Tensor, Tensor]:
     """Move the weights into one array and their gradients into another, for one-call updates."""
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    # A GPU's fast matrix products need operands that start at a multiple of 16 bytes.
-    sizes = [parameter.numel() + -parameter.numel() % 4 for parameter in parameters]
+    sizes = padded_sizes(network)
     weights, gradients = torch.zeros(2, sum(sizes), dtype=torch.float32, device=device)
     for parameter, *rooms in zip(
         parameters, weights.split(sizes), gradients.split(sizes), strict=True

@@ -1,4 +1,4 @@
-"""The training loop: a falling rate, validation within an epoch, and early stopping."""
+"""The training loop: a falling learning rate, validation within an epoch, and early stopping."""
 
 import math
 import time
@@ -12,17 +12,19 @@ import numpy as np
 
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.data.cache_builder import Subset
-from ctrkit.evaluation.metrics import Metrics
+from ctrkit.evaluation.metrics import Metrics, measure_targets
 from ctrkit.features.bags import Bags
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fields.base import Training
 from ctrkit.features.profile import Profile
-from ctrkit.features.rows import LABEL, Rows
+from ctrkit.features.rows import Rows
+from ctrkit.features.targets import sigmoid
 from ctrkit.settings import Plan
 from ctrkit.training.best import BestWeights
 from ctrkit.training.few_clicks import Evidence
 from ctrkit.training.learner import Learner
-from ctrkit.training.validation import evaluate
+from ctrkit.training.runtime import Hardware
+from ctrkit.training.validation import blended_logits
 
 # Called after each step with the count of validations, and after one also with its metrics.
 Watch = Callable[[int, Metrics | None], None]
@@ -58,8 +60,8 @@ class Loop:
     learner: Learner
     encoder: Encoder
     plan: Plan
-    threads: int
-    profile: Profile  # of the rows
+    hardware: Hardware
+    profile: Profile  # of the training rows
     rng: np.random.Generator
     reporter: Reporter
 
@@ -134,7 +136,9 @@ class Loop:
             for window in train.cache.plan(rng, train.where, least_rows)
         )
         left = islice(tasks, run.window, None)
-        with closing(self.learner.feed(train.cache, left, self._encode, self.threads)) as windows:
+        with closing(
+            self.learner.feed(train.cache, left, self._encode, self.hardware.threads)
+        ) as windows:
             for batches in windows:
                 for batch in batches[run.batch :]:
                     run.batch += 1
@@ -144,15 +148,18 @@ class Loop:
     def _encode(self, rows: Rows, seed: int, threads: int) -> tuple[Bags, np.ndarray]:
         training = Training(True, seed, self.plan.unknown_prior, fold_seed=seed)
         bags = self.encoder.encode(rows, training, threads)
-        counts = np.diff(bags.bounds(self.plan.batch_size))
-        targets, factor = range(self.learner.predictor.targets), self.learner.non_click_weight
-        rows, mean_weight = rows.reweighted(factor), self.profile.mean_weight(factor)
-        each, sizes = list(map(rows.for_target, targets)), counts.astype("f").repeat(counts)
-        weights = [own.weights / np.float32(mean_weight) / sizes for own in each]
-        return bags, np.stack([*(own[LABEL] for own in each), *weights])
+        targets, batch_sizes = (
+            self.encoder.schema.targets,
+            np.diff(bags.bounds(self.plan.batch_size)),
+        )
+        _, factor = targets.downsampling_correction(self.plan.kept_negatives)
+        mean_weight = self.profile.mean_weight(factor)
+        return bags, targets.loss_inputs(rows.reweighted(factor), mean_weight, batch_sizes)
 
     def _validate(self, valid: Subset) -> Metrics:
-        return evaluate([self.learner.averaged], self.encoder, valid.unsampled(), self.threads)
+        logits = blended_logits([self.learner.averaged], [1], self.encoder, valid, self.hardware)
+        predictions = logits._replace(scores=sigmoid(logits.scores))
+        return measure_targets(predictions, self.encoder.schema.targets)
 
 
 def _falling(progress: float) -> float:

@@ -14,7 +14,7 @@ from ctrkit.embedding.devices import usual_precision
 from ctrkit.features.fitting import parts_of
 from ctrkit.features.rows import Rows
 from ctrkit.features.search import MOST_PARTS, find_combinations
-from ctrkit.models.registry import checked_options, network_type
+from ctrkit.models.registry import DEFAULT_MODEL, checked_options, multi_task_model, network_type
 from ctrkit.settings import Names, Plan, Settings
 
 _PATIENCE_EPOCHS = 2
@@ -26,8 +26,8 @@ _MOST_SEARCH_ROWS = 300_000
 
 def with_options(settings: Settings) -> Settings:
     """With the model's own settings checked. For several labels, the data may yet choose it."""
-    model = settings.model or ("deepfm" if len(settings.labels) < 2 else None)
-    if not (model := model or ("mmoe" if settings.options else None)):
+    model = settings.model or (DEFAULT_MODEL if len(settings.labels) < 2 else None)
+    if not (model := model or (multi_task_model(is_funnel=False) if settings.options else None)):
         return settings
     return replace(settings, model=model, options=checked_options(model, settings.options))
 
@@ -35,7 +35,7 @@ def with_options(settings: Settings) -> Settings:
 def make_plan(
     settings: Settings, dataset: Dataset, device: torch.device, search: Callable[[int], Names]
 ) -> Plan:
-    """`search` finds up to so many combinations of columns."""
+    """`search` finds up to so many feature crosses to target-encode."""
     if not settings.model:
         settings = with_options(replace(settings, model=_usual_model(dataset)))
     choices = _plain(dataset)
@@ -57,17 +57,16 @@ def make_plan(
         **(network.plain_defaults if settings.preset == "plain" else {}),
     }
     choices["patience"] = _PATIENCE_EPOCHS * (settings.validations or choices["validations"])
-    unset = {name: value for name, value in choices.items() if getattr(settings, name) is None}
-    return replace(settings, **unset)
+    return Plan.of(settings, **choices)
 
 
 def _usual_model(dataset: Dataset) -> str:
     """Several targets are a funnel if each is 0 wherever the one before it is."""
-    if len(dataset.schema.targets) == 1:
-        return "deepfm"
+    if not dataset.schema.targets.is_multi_task:
+        return DEFAULT_MODEL
     labels = (rows.labels for rows in dataset.everything.windows())
-    is_funnel = not any(((own[:, :-1] == 0) & (own[:, 1:] != 0)).any() for own in labels)
-    return "esmm" if is_funnel else "mmoe"
+    is_funnel = not any(((y[:, :-1] == 0) & (y[:, 1:] != 0)).any() for y in labels)
+    return multi_task_model(is_funnel=is_funnel)
 
 
 def _plain(dataset: Dataset) -> dict[str, Any]:
@@ -123,7 +122,7 @@ def _auto(dataset: Dataset, combinations: Names, is_best: bool) -> dict[str, Any
     }
 
 
-def search_combinations(dataset: Dataset, threads: int, most: int) -> Names:
+def search_crosses(dataset: Dataset, threads: int, most: int) -> Names:
     parts = parts_of(dataset.schema, dataset.train_profile)
     parts = {name: part for name, part in parts.items() if name not in dataset.uncrossed}
     pairs = math.comb(min(len(parts), MOST_PARTS), 2)

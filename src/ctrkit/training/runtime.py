@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cache, partial
+from functools import partial
+from typing import NamedTuple
 
 import torch
 
+from ctrkit._runtime.cluster import SINGLE, Cluster
 from ctrkit._runtime.memory import release_unused
 from ctrkit.embedding.devices import choose_device
 from ctrkit.embedding.openmp import computing_on
 from ctrkit.embedding.randomness import using_generator
-from ctrkit.ensemble.network import table_bytes
+from ctrkit.ensemble.building import build_network
 from ctrkit.errors import needing_memory
 from ctrkit.features.encoder import Encoder
 from ctrkit.settings import Plan, Settings
 
-_FOR_SCORING = "Lower OMP_NUM_THREADS, or give fewer rows at a time"
 _FOR_PREPARING = (
     "Memory grows with the number of distinct values: leave out columns of unique ids with "
     "--ignore, raise --min-count, or lower --hash-buckets or --threads. "
@@ -23,31 +24,29 @@ _FOR_PREPARING = (
 )
 
 
-@contextmanager
-def using_threads(threads: int | None) -> Iterator[int]:
-    """Around scoring. Yields the number of threads in use."""
-    with needing_memory("scoring", _FOR_SCORING), computing_on(threads) as threads:
-        _keep_freed_blocks()
-        yield threads
+class Hardware(NamedTuple):
+    device: torch.device
+    threads: int
+    cluster: Cluster
 
 
 @contextmanager
-def using_hardware(settings: Settings) -> Iterator[tuple[torch.device, int]]:
-    """Around a whole training or update. Yields the device and the number of threads."""
+def using_hardware(settings: Settings, cluster: Cluster = SINGLE) -> Iterator[Hardware]:
+    """Around a whole training or update."""
     device = choose_device(settings.device)
     with (
         needing_memory("preparing the data or the model", _FOR_PREPARING),
         computing_on(settings.threads) as threads,
         torch.cuda.device(device) if device.type == "cuda" else nullcontext(),
     ):
-        _keep_freed_blocks()
-        yield device, threads
+        yield Hardware(device, threads, cluster)
 
 
 @contextmanager
-def training(encoder: Encoder, plan: Plan, device: torch.device) -> Iterator[None]:
+def training(encoder: Encoder, plan: Plan, hardware: Hardware) -> Iterator[None]:
+    """Around the training of members, which it seeds."""
     release_unused()  # the table is about to need it
-    advice = partial(_training_advice, encoder, plan, device)
+    advice, device = partial(_training_advice, encoder, plan, hardware), hardware.device
     with needing_memory(f"training on {device}", advice), seeded(plan.seed, device):
         yield
 
@@ -62,20 +61,16 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def _training_advice(encoder: Encoder, plan: Plan, device: torch.device) -> str:
+def _training_advice(encoder: Encoder, plan: Plan, hardware: Hardware) -> str:
+    device, (_, processes) = hardware.device, hardware.cluster.place
+    copies = plan.members * (3 + bool(plan.averaging))  # weights, two moments and an average
     try:
         with seeded(plan.seed, device):
-            size = f" and takes {table_bytes(encoder, plan) / 1e9:.3g} GB in training"
+            cells = copies * encoder.table_rows * build_network(encoder, plan)[0].width
+        size = f" and takes {4 * cells / processes / 1e9:.3g} GB in training"
     except (MemoryError, RuntimeError):  # finding that out builds the network, which may not fit
         size = ""
     return (
         f"The embedding table has {encoder.table_rows:,} rows{size}. Raise --min-count; set or "
         "lower --hash-buckets; lower --embedding-dim, --hidden, --members or --batch-size"
     ) + ("; or use --device cpu" if device.type == "cuda" else "")
-
-
-@cache
-def _keep_freed_blocks() -> None:
-    # glibc hands freed blocks back to the system, to be faulted in again at the next step, unless
-    # it has seen a larger one freed (mallopt(3), M_MMAP_THRESHOLD). This is the largest it heeds.
-    torch.empty(31 << 20, dtype=torch.uint8)

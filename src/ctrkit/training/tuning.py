@@ -12,6 +12,7 @@ from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import DivergedError, needing_extra
 from ctrkit.evaluation.metrics import Metrics
 from ctrkit.settings import Plan, Settings
+from ctrkit.training.fitting import fit, validate
 from ctrkit.training.job import Job
 from ctrkit.training.loop import badness
 
@@ -47,13 +48,12 @@ def tune(job: Job, settings: Settings, deadline: float, journal: Path | None) ->
     def attempt(factors: dict[str, float], watch: Callable[..., None] | None) -> float:
         nonlocal best
         plan = _scaled(base, factors)
-        members = job.train_members(plan, watch)
-        metrics = members.metrics
-        assert metrics
+        validated = validate(job, plan, watch)
+        metrics: Any = validated.metrics
         job.reporter.tried({name: getattr(plan, name) for name in searched}, metrics)
         value = badness(metrics, base.stop_on)
         if best is None or value < best[0]:
-            best = value, plan, members
+            best = value, plan, validated
         return value
 
     def objective(trial: Any) -> float:
@@ -80,7 +80,7 @@ def tune(job: Job, settings: Settings, deadline: float, journal: Path | None) ->
     if searched and (left := deadline - time.perf_counter()) > 0:
         study.optimize(objective, timeout=left)
     assert best
-    ensemble = job.fit(best[1], best[2])
+    ensemble = fit(job, best[1], best[2])
     ensemble.summary["trials"] = len(study.trials)
     return ensemble
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.data.cache_builder import CacheBuilder, Subset
@@ -16,8 +15,7 @@ from ctrkit.data.learned import Learned
 from ctrkit.data.lots import tie_related_rows, with_lots
 from ctrkit.data.row_filter import ROW, Seen
 from ctrkit.embedding.devices import usual_precision
-from ctrkit.ensemble.ensemble import OWN_SETTINGS, Ensemble
-from ctrkit.ensemble.network import Predictor
+from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import DataError, SettingsError, suggestion
 from ctrkit.evaluation.breakage import broken_columns, broken_labels
 from ctrkit.evaluation.metrics import Predictions, measure_targets, population
@@ -27,14 +25,13 @@ from ctrkit.features.parser import Parser
 from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import Rows
 from ctrkit.io.source import Source
-from ctrkit.settings import UPDATING, Plan, make_settings
-from ctrkit.training import job
+from ctrkit.settings import UPDATING, Plan, Settings, make_settings
 from ctrkit.training.few_clicks import pooled_rates, shifts
-from ctrkit.training.loop import Loop, Run
-from ctrkit.training.runtime import training, using_hardware
-from ctrkit.training.validation import leave_one_out_logits
+from ctrkit.training.runtime import Hardware, training, using_hardware
+from ctrkit.training.trainer import Trainer
+from ctrkit.training.validation import blended_logits
 
-# Of the first rate. The other presets train at a high one, whose noise their averaging removes.
+# Of the first learning rate. The other presets train at a high one, whose noise their averaging removes.
 _RATE_SHARES = {"plain": 1.0, "auto": 0.25, "best": 0.25}
 _LEAST_USUAL_ROWS = 1000  # a smaller log says too little of what is usual
 _MOST_HIDDEN_SHARE = 0.01  # of a log's rows, that may be learned twice for want of telling which
@@ -63,15 +60,15 @@ def update(
     log = replace(log, seed=int(rng.integers(2**62)))
     encoder = replace(old.encoder, coders=copy.deepcopy(old.encoder.coders))
     is_shifted = any(calibrator.is_shift for calibrator in old.calibrators)
-    with using_hardware(log) as (device, threads), ExitStack() as cleanup:
-        builder = CacheBuilder(log, rng, cleanup, reporter)
+    with using_hardware(log) as hardware, ExitStack() as cleanup:
+        builder = CacheBuilder(log, rng, cleanup, reporter, hardware.cluster)
         new = _new_rows(replace(old, encoder=encoder), data, builder, again)
         rows = new.rows
         before = replace(old, encoder=widened(encoder))
         pieces = (
             Predictions.of(window, before.probabilities(window)) for window in rows.unsampled()
         )
-        scores = Predictions.concatenate(list(pieces))
+        scores = Predictions.concatenate(pieces)
         metrics = measure_targets(scores, encoder.schema.targets)
         reporter.validated("before learning", metrics)
         if not force:
@@ -79,7 +76,13 @@ def update(
 
         tie_related_rows(rows.cache, encoder.schema, log.seed)
         profile = profile_of(rows.windows())
-        change = grown(before.encoder, profile, rows.windows, log.min_count, threads)
+        change = grown(
+            before.encoder,
+            profile,
+            rows.windows,
+            log.min_count or old.plan.min_count,
+            hardware.threads,
+        )
         encoder = change.encoder
         if rows.rows >= _LEAST_USUAL_ROWS:
             usual = usual_rows(rows.windows, encoder.schema, rows.kept_negatives)
@@ -87,9 +90,9 @@ def update(
         ensemble = _rearranged(before, change._replace(encoder=encoder))
         share = rows.rows / (rows.rows + old.summary["training_rows"])
         rates = pooled_rates(scores, share) if is_shifted else None
-        ensemble = _continued(ensemble, rows, profile, rates, log, device, threads, reporter)
+        ensemble = _continued(ensemble, rows, profile, rates, log, hardware, reporter)
     if most_rows and encoder.table_rows > most_rows:
-        last_used = ensemble.optimizer_states[0]["table_last_steps"]
+        last_used = next(steps for m in ensemble.members if (steps := m.last_used()) is not None)
         ensemble = _rearranged(ensemble, expired(ensemble.encoder, last_used, most_rows))
         ensemble = replace(ensemble, encoder=compact(ensemble.encoder, keep_waiting=True))
     if old.calibrators and not is_shifted:
@@ -119,7 +122,7 @@ def _new_rows(model: Ensemble, data: Any, builder: CacheBuilder, again: bool) ->
     parser = Parser(schema, model.encoder.coders, labelled=True, learn=True, groups=groups)
     blocks, read_counts = builder.to_learn(source, parser, Learned() if again else learned)
     blocks = with_lots(blocks, log.seed)
-    # The model's statistics and offset stay in the units of its first log.
+    # The model's target encodings and offset stay in the units of its first log.
     kept = model.plan.kept_negatives
     rows = builder.cached((block.reweighted(kept / log.kept_negatives) for block in blocks), kept)
     seen = read_counts.seen(schema)
@@ -173,32 +176,31 @@ def _continued(
     rows: Subset,
     profile: Profile,
     rates: list[float] | None,
-    log: Plan,
-    device: torch.device,
-    threads: int,
+    log: Settings,
+    hardware: Hardware,
     reporter: Reporter,
 ) -> Ensemble:
     """Its members are trained in place. With `rates`, it is shifted to predict those on `rows`."""
-    own = {name: getattr(log, name) for name in ("epochs", "batch_size", "learning_rate", "seed")}
-    own["precision"] = log.precision or usual_precision(device)
-    plan, encoder, loops = replace(ensemble.plan, **own, averaging=0.0), ensemble.encoder, []
-    rng = np.random.default_rng(log.seed)
-    with training(encoder, plan, device):
-        for member, state in zip(ensemble.members, ensemble.optimizer_states, strict=True):
-            plan = replace(plan, **{name: state[name] for name in OWN_SETTINGS})
-            learner = job.new_learner(member, plan, rows.rows, device)
-            learner.restore_optimizer(state)
-            loops.append(Loop(learner, encoder, plan, threads, profile, rng, reporter))
-            loops[-1].run(Run(plan.epochs), rows)
-    members = [loop.learner.averaged for loop in loops]
-    calibrators = (
-        shifts(leave_one_out_logits(members, encoder, rows, threads), rates) if rates else []
+    given = {name: getattr(log, name) for name in ("epochs", "batch_size", "learning_rate", "seed")}
+    given["precision"] = log.precision or usual_precision(hardware.device)
+    plan, encoder = replace(ensemble.plan, **given, averaging=0.0), ensemble.encoder
+    rng, calibrators = np.random.default_rng(log.seed), []
+    trainer = Trainer(plan, encoder, rows, profile, hardware, reporter, rng)
+    with training(encoder, plan, hardware):
+        members = [member.update(trainer) for member in ensemble.members]
+    if rates:
+        logits = blended_logits(members, ensemble.shares, encoder, rows, hardware, is_counted=True)
+        calibrators = shifts(logits, rates)
+    return replace(
+        ensemble,
+        plan=replace(ensemble.plan, label_delay=log.label_delay),
+        encoder=compact(encoder, keep_waiting=True),
+        members=[member.finished() for member in members],
+        calibrators=calibrators,
     )
-    ensemble = Ensemble.of(replace(ensemble.plan, label_delay=log.label_delay), encoder, loops)
-    return replace(ensemble, calibrators=calibrators)
 
 
-def _settings_of_log(plan: Plan, given: Mapping[str, Any]) -> Plan:
+def _settings_of_log(plan: Plan, given: Mapping[str, Any]) -> Settings:
     given = {name: value for name, value in given.items() if value is not None}
     for name in given:
         if name not in UPDATING:
@@ -215,16 +217,5 @@ def _settings_of_log(plan: Plan, given: Mapping[str, Any]) -> Plan:
 
 
 def _rearranged(ensemble: Ensemble, change: Rearranged) -> Ensemble:
-    """A copy, with the tables' rows in their new places."""
-    encoder, origins, is_new = change
-    members, states = [], []
-    for member, state in zip(ensemble.members, ensemble.optimizer_states, strict=True):
-        saved = member.state()
-        saved["table"] = saved["table"].take(origins, axis=0)
-        members.append(Predictor.from_state(saved, encoder, ensemble.plan))
-        moments, last_steps = (
-            state[n].take(origins, 0) for n in ("table_moments", "table_last_steps")
-        )
-        moments[is_new], last_steps[is_new] = 0, state["steps"][0]
-        states.append(state | {"table_moments": moments, "table_last_steps": last_steps})
-    return replace(ensemble, encoder=encoder, members=members, optimizer_states=states)
+    members = [member.rearranged(change, ensemble.plan) for member in ensemble.members]
+    return replace(ensemble, encoder=change.encoder, members=members)
