@@ -13,6 +13,7 @@ from torch import nn
 
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.settings import make_settings
+from ctrkit.training.fitting import new_trainer
 from ctrkit.training.job import open_job
 from ctrkit.training.loop import Run
 from ctrkit.training.presets import with_options
@@ -80,7 +81,8 @@ def main() -> None:
     settings = with_options(make_settings(JOB | {"epochs": args.epochs}))
     with open_job(args.train, None, settings, Reporter(quiet=True)) as job:
         plan = job.plan(settings)
-        loop = job.new_loop(plan, job.encoders(plan)[0], np.random.default_rng(0))
+        trainer = new_trainer(job, plan, job.encoders(plan).validating, job.dataset.train)
+        loop = trainer.loop(trainer.new_network(plan), plan, trainer.rng)
 
         def ours(epochs: int) -> float:
             loop.run(run := Run(epochs), job.dataset.train)
@@ -89,7 +91,8 @@ def main() -> None:
         loops = {"Plain PyTorch": plain_loop(job, plan), "ctrkit": ours}
         first = {name: run(1) for name, run in loops.items()}
         later = {name: median(run(args.epochs) for _ in range(3)) for name, run in loops.items()}
-    print(f"{torch.cuda.get_device_name()}, {job.threads} threads, torch {torch.__version__}\n")
+    threads = job.hardware.threads
+    print(f"{torch.cuda.get_device_name()}, {threads} threads, torch {torch.__version__}\n")
     header("", "First epoch, rows/s", "Later epochs, rows/s", "Ratio")
     for name, rate in later.items():
         row(name, f"{first[name]:,.0f}", f"{rate:,.0f}", f"{rate / later['Plain PyTorch']:.1f}x")

@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-import numpy as np
 from harness import HERE, REFERENCE, header, row, run
 
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.settings import make_settings
+from ctrkit.training.fitting import new_trainer
 from ctrkit.training.job import open_job
 from ctrkit.training.loop import Run
 from ctrkit.training.presets import with_options
@@ -54,7 +54,8 @@ def main() -> None:
         for name in args.models:
             given = JOB | {"model": name} | (SHARED | OURS_ALONE)[name]
             plan = job.plan(with_options(make_settings(given)))
-            loop = job.new_loop(plan, job.encoders(plan)[0], np.random.default_rng(0))
+            trainer = new_trainer(job, plan, job.encoders(plan).validating, job.dataset.train)
+            loop = trainer.loop(trainer.new_network(plan), plan, trainer.rng)
             step = plan.batch_size / train.rows
             loop.run(Run(step / 2), train)  # compiles the kernels
             loop.run(trial := Run(1.5 * step), train)

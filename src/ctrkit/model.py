@@ -15,7 +15,7 @@ from ctrkit._runtime.files import check_output, locked, replacing, version_of
 from ctrkit._runtime.reporter import METRICS, Reporter, html_table, number
 from ctrkit.embedding.openmp import using_threads
 from ctrkit.ensemble.ensemble import Ensemble
-from ctrkit.errors import ModelFileError, needing_extra, needing_memory
+from ctrkit.errors import ModelFileError, needing_extra
 from ctrkit.evaluation import explanation
 from ctrkit.evaluation.calibration import calibrated
 from ctrkit.evaluation.evaluation import evaluate
@@ -276,8 +276,6 @@ def load(path: Where, *, cluster: Cluster = SINGLE) -> Model:
     """Open a file that `Model.save` or `ctrkit train` wrote. `cluster` is as for `train`."""
     path = Path(path)
     version = version_of(path)  # first, so that a change during the reading is not missed
-    advice = "Give the process more memory, or train with a higher --min-count or fewer --members"
-    with needing_memory(f"loading {path}", advice):
-        model = Model(Ensemble.load(path), cluster)
+    model = Model(Ensemble.load(path), cluster)
     model._files[path.resolve()] = version
     return model

@@ -8,12 +8,11 @@ from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
-from ctrkit._runtime import cluster
 from ctrkit.cli.app import app
 from ctrkit.cli.launch import launched
 from ctrkit.data import cache
-from ctrkit.distributed.learners import ShardedDeviceLearner
-from ctrkit.training import job
+from ctrkit.training import trainer
+from ctrkit.training.device_learner import DeviceLearner
 from ctrkit.training.learner import Learner
 
 
@@ -21,7 +20,11 @@ def dying_once(name):
     step, steps = Learner.step, count()
 
     def maybe_die(*arguments):
-        if next(steps) == int(name.split()[-1]) and cluster.rank == 1 and not Path(name).exists():
+        if (
+            next(steps) == int(name.split()[-1])
+            and os.environ["RANK"] == "1"
+            and not Path(name).exists()
+        ):
             Path(name).touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return step(*arguments)
@@ -30,10 +33,10 @@ def dying_once(name):
 
 
 cache.WINDOW_CELLS = 3000
-with launched(["train"]):
+with launched(["train"]) as cluster:
     for name, command in json.loads(sys.argv[1]).items():
-        learner = ShardedDeviceLearner if name == "device" else job.new_learner
+        learner = DeviceLearner if name == "device" else trainer.CpuLearner
         step = dying_once(name) if name.startswith("killed") else Learner.step
-        with patch.object(job, "new_learner", learner), patch.object(Learner, "step", step):
-            app(command.split(), standalone_mode=False)
-        cluster.anyone(True)  # the next command may read this one's model
+        with patch.object(trainer, "CpuLearner", learner), patch.object(Learner, "step", step):
+            app(command.split(), standalone_mode=False, obj=cluster)
+        cluster.any(True)  # the next command may read this one's model

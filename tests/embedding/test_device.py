@@ -10,7 +10,7 @@ from ctrkit.embedding.device.packing import pack
 from ctrkit.features.bags import Bags
 from ctrkit.models.layers.attention import batched_attention, self_attention
 from ctrkit.models.layers.products import gathered_products, products
-from ctrkit.training import device_learner, job
+from ctrkit.training import device_learner, trainer
 from ctrkit.training.device_learner import DeviceLearner
 from tests.conftest import click_log, train
 
@@ -26,7 +26,7 @@ def on_device(request, monkeypatch):
     def run(data, **settings):
         with monkeypatch.context() as patch:
             if request.param == "torch":
-                patch.setattr(job, "new_learner", DeviceLearner)
+                patch.setattr(trainer, "CpuLearner", DeviceLearner)
             if request.param == "cuda without triton":
                 patch.setattr(device_learner, "has_triton", lambda: False)
             return train(data, device="cpu" if request.param == "torch" else "cuda", **settings)
@@ -112,7 +112,7 @@ def test_running_out_of_device_memory_names_the_table_and_the_remedies(monkeypat
     def refuse(*arguments):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(job, "new_learner", refuse)
+    monkeypatch.setattr(trainer.Trainer, "loop", refuse)
     with pytest.raises(SettingsError, match=r"table has \d+ rows and takes .* GB.*--min-count"):
         train(LOG)
 

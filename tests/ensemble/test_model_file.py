@@ -20,7 +20,10 @@ def test_everything_survives_a_round_trip(model, path):
     assert (loaded.settings, loaded.columns) == (model.settings, model.columns)
     assert loaded.summary == model.summary
     assert loaded._ensemble.members[0].optimizer["table_moments"].any()
-    np.testing.assert_equal(loaded._ensemble.optimizer_states, model._ensemble.optimizer_states)
+    np.testing.assert_equal(
+        [m.optimizer for m in loaded._ensemble.members],
+        [m.optimizer for m in model._ensemble.members],
+    )
 
 
 @pytest.mark.parametrize(

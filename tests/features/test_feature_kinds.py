@@ -8,7 +8,7 @@ import pytest
 
 import ctrkit
 from ctrkit import DataError, SettingsError
-from ctrkit.training import job
+from ctrkit.training import trainer
 from ctrkit.training.device_learner import DeviceLearner
 from tests.conftest import click_log, train
 
@@ -123,7 +123,7 @@ def test_shared_rows_get_the_sum_of_their_gradients(name, monkeypatch):
     data = matches(600) | {"other": RNG.integers(5, size=600).astype(str)}
     settings = {"shared": "item+seen", "lists": "seen", "model": name, "epochs": 1, "threads": 2}
     expected = train(data, precision="fp32", **settings).predict(data)
-    monkeypatch.setattr(job, "new_learner", DeviceLearner)  # which leaves that to autograd
+    monkeypatch.setattr(trainer, "CpuLearner", DeviceLearner)  # which leaves that to autograd
     np.testing.assert_allclose(
         train(data, precision="fp32", **settings).predict(data), expected, atol=1e-4
     )

@@ -8,7 +8,7 @@ from ctrkit import Embedded, Scorer, SettingsError, Spec
 from ctrkit.models.din import Attended, Attending, Attention
 from ctrkit.models.fm import FM
 from ctrkit.models.layers.dense import Dice
-from ctrkit.training import job
+from ctrkit.training import trainer
 from ctrkit.training.device_learner import DeviceLearner
 from tests.conftest import train
 
@@ -73,7 +73,9 @@ def test_every_model_attends_or_says_why_not(variant):
         with pytest.raises(SettingsError, match="attention needs one vector for each value"):
             train(LOG, **ATTENDED, **variant)
         return
-    model = train(LOG, epochs=1, **ATTENDED, **variant).update(TEST, quiet=True)
+    model = train(LOG, epochs=1, learning_rate=0.002, **ATTENDED, **variant).update(
+        TEST, quiet=True
+    )
     row = {"item": 3, "price": 0.5}
     empty, null, other = model.predict([row | {"seen": seen} for seen in ([], None, [3, 4])])
     assert empty == pytest.approx(null, abs=1e-7)
@@ -107,7 +109,7 @@ def test_the_latest_items_count_in_the_model_and_its_export(model, tmp_path):
 def test_the_device_path_attends_alike(monkeypatch):
     settings = {"epochs": 1, "batch_size": 70, "learning_rate": 0.003, **ATTENDED}
     expected = train(LOG, **settings).predict(TEST)
-    monkeypatch.setattr(job, "new_learner", DeviceLearner)
+    monkeypatch.setattr(trainer, "CpuLearner", DeviceLearner)
     np.testing.assert_allclose(train(LOG, **settings).predict(TEST), expected, atol=5e-4)
 
 

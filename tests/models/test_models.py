@@ -44,7 +44,7 @@ def test_numbers_of_any_scale_beside_a_category(variant):
 def test_any_mix_of_columns_trains_or_asks_for_two_fields(variant, columns):
     log = LOG.assign(twice=LOG["price"] * 2)[["click", *columns]]
     try:
-        outcome = train(log, epochs=1, **variant).predict(log).std() > 0
+        outcome = train(log, epochs=1, learning_rate=0.002, **variant).predict(log).std() > 0
     except SettingsError as error:
         outcome = len(columns) == 1 and "needs two fields" in str(error)
     assert outcome

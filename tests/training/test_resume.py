@@ -10,7 +10,7 @@ import pytest
 import ctrkit
 from ctrkit import SettingsError
 from ctrkit.data import cache
-from ctrkit.training import job
+from ctrkit.training import trainer
 from ctrkit.training.checkpoint import Checkpoint
 from ctrkit.training.device_learner import DeviceLearner
 from tests.conftest import QUICK, click_log, train
@@ -48,13 +48,16 @@ def interrupted(monkeypatch, steps, data=LOG, **settings):
 def test_a_run_stopped_again_and_again_gives_the_unbroken_model(settings, monkeypatch, tmp_path):
     monkeypatch.setattr(cache, "WINDOW_CELLS", 1500)
     settings = settings | {"batch_size": 64}
-    monkeypatch.setattr(job, "new_learner", settings.pop("learner", job.new_learner))
+    monkeypatch.setattr(trainer, "CpuLearner", settings.pop("learner", trainer.CpuLearner))
     unbroken, out, stops = train(LOG, **settings), tmp_path / "m.ctr", 0
     while not (resumed := interrupted(monkeypatch, 1 + stops % 7, out=out, **settings)):
         stops += 1
     assert stops > 2
     np.testing.assert_array_equal(resumed.predict(TEST), unbroken.predict(TEST))
-    np.testing.assert_equal(resumed._ensemble.optimizer_states, unbroken._ensemble.optimizer_states)
+    np.testing.assert_equal(
+        [m.optimizer for m in resumed._ensemble.members],
+        [m.optimizer for m in unbroken._ensemble.members],
+    )
     assert resumed.summary["history"] == unbroken.summary["history"]
     assert resumed.summary["logloss"] == unbroken.summary["logloss"]
     assert list(tmp_path.iterdir()) == [out]

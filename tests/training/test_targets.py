@@ -8,7 +8,7 @@ from ctrkit import DataError, Embedded, Scorer, SettingsError, Spec
 from ctrkit.features.targets import sigmoid
 from ctrkit.models.esmm import ESMM
 from ctrkit.models.mmoe import MMoE
-from ctrkit.training import job
+from ctrkit.training import trainer
 from ctrkit.training.device_learner import DeviceLearner
 from tests.conftest import train
 
@@ -153,7 +153,7 @@ def test_the_commands(cli, both, tmp_path):
 def test_the_device_path_trains_alike(monkeypatch):
     settings = {"epochs": 1, "batch_size": 700, "learning_rate": 0.003, **BOTH}
     expected = train(LOG, **settings).predict(TEST)
-    monkeypatch.setattr(job, "new_learner", DeviceLearner)
+    monkeypatch.setattr(trainer, "CpuLearner", DeviceLearner)
     np.testing.assert_allclose(train(LOG, **settings).predict(TEST), expected, atol=5e-4)
 
 

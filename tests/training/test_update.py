@@ -6,7 +6,7 @@ import ctrkit
 from ctrkit import DataError, SettingsError
 from ctrkit.features import growth
 from ctrkit.features.fields.statistics import Statistic
-from ctrkit.training import job, updating
+from ctrkit.training import trainer, updating
 from ctrkit.training.device_learner import DeviceLearner
 from tests.conftest import click_log, train
 
@@ -81,7 +81,7 @@ def test_the_optimizer_carries_on(model):
 
 def test_the_device_path_updates_alike(model, monkeypatch):
     expected = update(model, NEW[:200]).predict(TEST)
-    monkeypatch.setattr(job, "new_learner", DeviceLearner)
+    monkeypatch.setattr(trainer, "CpuLearner", DeviceLearner)
     np.testing.assert_allclose(update(model, NEW[:200]).predict(TEST), expected, atol=5e-4)
 
 

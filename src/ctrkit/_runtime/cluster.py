@@ -30,7 +30,7 @@ class Cluster:
         return source
 
     def pooled(self, blocks: Iterator[Item], folder: str | None, parser: Any) -> Iterator[Item]:
-        """All processes' parsed rows in input order, coded by their parsers' merged vocabularies."""
+        """All processes' rows in input order. With a `parser`, their vocabularies are merged."""
         return blocks
 
     def in_order(self, batches: Iterator[Item]) -> Iterator[Item]:

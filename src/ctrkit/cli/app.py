@@ -46,6 +46,7 @@ MODEL_FLAGS = {"ignore_unknown_options": True}
 @app.command(context_settings=MODEL_FLAGS)
 @with_settings()
 def train(
+    context: typer.Context,
     data: Data,
     out: Out = Path("model.ctr"),
     valid: Valid = None,
@@ -63,7 +64,7 @@ def train(
 ) -> None:
     """Train a model on a click log."""
     given = settings | {"valid": valid, "config": config, "quiet": quiet}
-    given |= {"resume": resume, "checkpoint_every": checkpoint_every}
+    given |= {"resume": resume, "checkpoint_every": checkpoint_every, "cluster": context.obj}
     _fit_and_save("train", data, given, out, save_settings, as_json)
 
 
@@ -109,6 +110,7 @@ def compare(
 
 @app.command()
 def predict(
+    context: typer.Context,
     model: ModelFile,
     data: Data,
     out: Annotated[Path, typer.Option(help="A .csv, .tsv or .parquet file for the scores.")],
@@ -124,7 +126,7 @@ def predict(
     from ctrkit.cli.show import show
 
     check_output(out, [model])
-    rows = ctrkit.load(model).predict_to(
+    rows = ctrkit.load(model, cluster=context.obj).predict_to(
         data, out, keep=keep, encoding=encoding, precision=precision, quiet=quiet
     )
     show({"rows": rows, "out": str(out)}, f"Wrote {rows:,} probabilities to {out}.", as_json)
@@ -236,7 +238,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         advice = "Give the process more memory, or use a smaller model or fewer rows"
-        with needing_memory("running the command", advice), launched(sys.argv[1:2]):
-            app(prog_name="ctrkit")
+        with needing_memory("running the command", advice), launched(sys.argv[1:2]) as cluster:
+            app(prog_name="ctrkit", obj=cluster)
     except (CtrkitError, OSError) as error:
         sys.exit(f"error: {error}")

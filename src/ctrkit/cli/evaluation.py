@@ -16,6 +16,7 @@ Group = Annotated[str | None, typer.Option(help="Column within whose values to m
 
 
 def evaluate(
+    context: typer.Context,
     model: ModelFile,
     data: Data,
     by: By = "",
@@ -32,7 +33,7 @@ def evaluate(
     """Measure a model on labelled rows."""
     from ctrkit.cli.show import describe_evaluation, show
 
-    result = ctrkit.load(model).evaluate(
+    result = ctrkit.load(model, cluster=context.obj).evaluate(
         data,
         by=by,
         group=group,

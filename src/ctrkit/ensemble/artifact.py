@@ -19,6 +19,7 @@ FORMAT_VERSION = 2
 _MARK = "ctrkit"
 _ARRAY = "$array"
 _SEAL = ', "checksum": '
+_FOR_LOADING = "Give the process more memory, or train with a higher --min-count or fewer --members"
 _LEAST_MAPPED_BYTES = 1 << 12
 
 
@@ -67,7 +68,7 @@ def read(path: Path, *, mapped: bool = False) -> dict[str, Any]:
 def refusing_damage(path: Path, verdict: str = "is truncated or damaged") -> Iterator[None]:
     """Around code that interprets a file's content, which can fail in any way if that is wrong."""
     try:
-        with needing_memory(f"reading {path}", "Free some, or use a machine that has more"):
+        with needing_memory(f"loading {path}", _FOR_LOADING):
             yield
     except (ModelFileError, OSError, MemoryError):
         raise

@@ -41,7 +41,7 @@ class Validated(NamedTuple):
 
 def validate(job: Job, plan: Plan, watch: Watch | None = None) -> Validated:
     encoder, data = job.encoders(plan).validating, job.dataset
-    trainer = replace(_trainer(job, plan, encoder, data.train), valid=data.valid, watch=watch)
+    trainer = replace(new_trainer(job, plan, encoder, data.train), valid=data.valid, watch=watch)
     with training(encoder, plan, job.hardware):
         members = [member for kind in MEMBERS.values() for member in kind.fit(trainer)]
         shares, *results = job.checkpoint.remember("blend", lambda: _blend(members, trainer, job))
@@ -63,7 +63,9 @@ def fit(job: Job, plan: Plan, validated: Validated | None = None) -> Ensemble:
     else:
         if data.held_out:
             job.reporter.say("Learning from the held-out rows too.")
-            trainer = replace(_trainer(job, plan, encoder, data.everything), held_out=data.held_out)
+            trainer = replace(
+                new_trainer(job, plan, encoder, data.everything), held_out=data.held_out
+            )
             with training(encoder, plan, hardware):
                 members = [members.pop(0).refit(trainer) for _ in shares]  # and free the old one
         calibrators = _shifts(members, shares, encoder, data.everything, job)
@@ -88,7 +90,7 @@ def fit(job: Job, plan: Plan, validated: Validated | None = None) -> Ensemble:
     return Ensemble(plan, encoder, finished, shares, summary, calibrators, learned)
 
 
-def _trainer(job: Job, plan: Plan, encoder: Encoder, rows: Subset) -> Trainer:
+def new_trainer(job: Job, plan: Plan, encoder: Encoder, rows: Subset) -> Trainer:
     data, rng = job.dataset, np.random.default_rng([plan.seed, 1])
     tools = job.hardware, job.reporter, rng, data.log_odds
     return Trainer(plan, encoder, rows, data.train_profile, *tools, checkpoint=job.checkpoint)

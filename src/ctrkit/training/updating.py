@@ -31,7 +31,7 @@ from ctrkit.training.runtime import Hardware, training, using_hardware
 from ctrkit.training.trainer import Trainer
 from ctrkit.training.validation import blended_logits
 
-# Of the first learning rate. The other presets train at a high one, whose noise their averaging removes.
+# Of the first learning rate, which is high where weight averaging removes its noise.
 _RATE_SHARES = {"plain": 1.0, "auto": 0.25, "best": 0.25}
 _LEAST_USUAL_ROWS = 1000  # a smaller log says too little of what is usual
 _MOST_HIDDEN_SHARE = 0.01  # of a log's rows, that may be learned twice for want of telling which
