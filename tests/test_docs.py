@@ -12,6 +12,7 @@ import typer
 
 import ctrkit
 from ctrkit.cli.app import app
+from ctrkit.cli.flags import setting_help
 from ctrkit.models.registry import MODELS
 from ctrkit.settings import DECLARED
 from tests.conftest import click_log
@@ -51,21 +52,21 @@ def test_the_tutorial(cli, tmp_path, monkeypatch):
 
 def test_the_settings_reference_is_what_is_declared():
     page = (ROOT / "docs" / "settings.md").read_text()
-    listed = re.findall(r"^\| `(\w+)` \|(.*?)\| (.*) \|$", page, re.MULTILINE)
-    assert [(name, default.strip(), text) for name, default, text in listed] == [
-        (
-            s.name,
-            "" if s.default in (None, ()) else f"`{json.dumps(s.default)}`",
-            s.metadata["help"],
-        )
-        for s in DECLARED
-    ]
+    defaults = {
+        s.name: "" if s.default in (None, ()) else f"`{json.dumps(s.default)}` " for s in DECLARED
+    }
+    expected = []
+    for panel, texts in setting_help().items():
+        expected.append(f"## {panel}")
+        expected += [f"| `{name}` | {defaults.pop(name)}| {text} |" for name, text in texts.items()]
+    assert not defaults, "these settings have no help"
+    assert re.findall(r"^(?:## |\| `).*", page, re.MULTILINE) == expected
 
 
 def test_every_link_and_flag_in_the_manual_exists(cli):
     commands = typer.main.get_command(app).commands.values()
     flags = {f for command in commands for p in command.params for f in p.opts + p.secondary_opts}
-    options = {option for own in cli("models", "--json").values() for option in own}
+    options = {option for model in cli("models", "--json").values() for option in model}
     flags |= {f"--{no}{option.replace('_', '-')}" for option in options for no in ("", "no-")}
     for page in PAGES:
         text = page.read_text()

@@ -41,7 +41,7 @@ def test_pipelines_cross_validation_and_grid_search_on_strings():
 
 
 def test_an_unknown_parameter_is_refused():
-    with pytest.raises(TypeError, match="epoch"):
+    with pytest.raises(TypeError, match="did you mean 'epochs'"):
         CTRClassifier(epoch=3)
 
 

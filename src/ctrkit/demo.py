@@ -12,7 +12,7 @@ _DAYS = 14
 
 
 def ad_log(rows: int, seed: int = 0) -> pa.Table:
-    """Impressions in time order. Users click more on ads that match an interest or the site."""
+    """Return impressions in time order. Ads that match an interest or the site get more clicks."""
     rng = np.random.default_rng(seed)
 
     def popular(count: int) -> np.ndarray:

@@ -15,6 +15,7 @@ _NO_MEMORY = (
     "failed to map segment from shared object",  # an import
 )
 _NO_THREAD = ("can't start new thread", "Failed to launch worker thread")  # Python, Arrow
+_MOST_LISTED = 12
 
 
 class CtrkitError(ValueError):
@@ -48,7 +49,7 @@ class MissingExtraError(CtrkitError, ImportError):
 
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
-    """Around the imports of an optional part."""
+    """Turn a failed import into an error that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -88,17 +89,29 @@ def _is_out_of_memory(error: BaseException | None) -> bool:
 
 
 def _library_message(error: BaseException | None) -> str:
-    """Empty for the errors that quote data, which may hold any words."""
+    """Return the error's text, unless it may quote data, which can hold any words."""
     return "" if isinstance(error, ValueError | LookupError) else str(error)
 
 
-def listing(names: Iterable[object], most: int = 12) -> str:
+def listing(names: Iterable[object], most: int = _MOST_LISTED) -> str:
     quoted = [repr(name) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:
+    """Return a clause that offers the choice nearest to `name`, or else a few choices in full."""
     choices = list(choices)
-    close = get_close_matches(name, choices, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"the choices are {listing(choices, 40)}"
+    spellings = {spelling: choice for choice in choices for spelling in _short_forms(choice)}
+    lowered = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(name.lower(), lowered, n=1)
+    if near := (spellings | lowered).get(name.lower()) or (close and lowered[close[0]]):
+        return f"did you mean {near!r}?"
+    is_short = 0 < len(choices) <= _MOST_LISTED
+    return f"the choices are {listing(choices)}" if is_short else "nothing has a similar name"
+
+
+def _short_forms(name: str) -> list[str]:
+    """Return a name's words and its initials: people write `dim` and `lr`."""
+    words = name.lower().split("_")
+    return [*words, "".join(word[:1] for word in words)]

@@ -1,6 +1,7 @@
 """Every setting, declared once for the command line, TOML files and Python keywords.
 
 This module is imported by `ctrkit --help`, so it loads only the standard library.
+Each setting is described in cli/settings.toml.
 """
 
 import json
@@ -20,106 +21,90 @@ Precision = Literal["fp32", "bf16"]
 
 @dataclass(frozen=True)
 class Bounds:
-    limits: tuple[tuple[str, float], ...]
+    """The limits of a number, as in `pydantic.Field`, which is slow to import."""
+
+    ge: float | None = None
+    gt: float | None = None
+    le: float | None = None
+    lt: float | None = None
 
 
-Count = Annotated[int, Bounds((("ge", 1),))]
-Rate = Annotated[float, Bounds((("ge", 0), ("lt", 1)))]
-
-
-def _setting(default: Any, help: str, **bounds: float) -> Any:
-    return field(default=default, metadata={"help": help, **bounds})
+Count = Annotated[int, Bounds(ge=1)]
+Rate = Annotated[float, Bounds(ge=0, lt=1)]
+Share = Annotated[float, Bounds(gt=0, le=1)]
+Positive = Annotated[float, Bounds(gt=0)]
+NonNegative = Annotated[float, Bounds(ge=0)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What to train and how. Where the default is None, the preset decides from the data."""
 
-    label: str | None = _setting(
-        None, "Column to predict, or several as A,B; by position if headerless."
-    )
-    positive: str | None = _setting(None, "The label's value for a click, if not 1, true or yes.")
-    weight: str | None = _setting(None, "Column of row weights.")
-    impressions: str | None = _setting(None, "Column of impressions; the label then counts clicks.")
-    time: str | None = _setting(None, "Column of event times; the latest rows are held out.")
-    group: str | None = _setting(None, "Column of request or session ids; found if unset.")
-    position: str | None = _setting(None, "Column of slots; learned, then held fixed in scoring.")
-    categorical: Names = _setting((), "Columns to read as categories.")
-    numeric: Names = _setting((), "Columns to read as numbers.")
-    lists: Names = _setting((), "Columns to read as lists of categories.")
-    weighted_lists: Names = _setting((), "Columns to read as lists of item:weight.")
-    vectors: Names = _setting((), "Columns to read as fixed-length vectors of numbers.")
-    timestamps: Names = _setting((), "Columns to read as hour and weekday.")
-    ignore: Names = _setting((), "Columns to leave out.")
-    shared: Names = _setting((), "Columns that share a vocabulary, such as item+history,a+b.")
-    histories: Names = _setting((), "Lists to attend to, each with its candidate: seen:item_id.")
-    history_length: int | None = _setting(None, "Latest items kept of a history.", ge=1, le=1024)
-    crosses: Names = _setting((), "Combinations of columns for the linear term, such as a*b,a*c.")
-    time_format: str | None = _setting(None, "Of times not in ISO 8601, such as '%d/%m/%Y %H:%M'.")
-    encoding: str = _setting("utf-8", "Encoding of text files.")
-    label_delay: str | None = _setting(None, "Leave out the log's last stretch, such as 30m or 2d.")
-    negative_rate: float = _setting(1.0, "Share of non-clicks that the log kept.", gt=0, le=1)
-    valid_negative_rate: float | None = _setting(
-        None, "The same of --valid; if unset, that rate or 1, by its click rate.", gt=0, le=1
-    )
-    sample_negatives: float = _setting(1.0, "Share of its non-clicks to learn from.", gt=0, le=1)
-    min_count: int | None = _setting(None, "Rarer values share the unknown row.", ge=1)
-    hash_buckets: int | None = _setting(
-        None, "Hash each category column to this many rows.", ge=1, le=2**30
-    )
+    label: str | None = None
+    positive: str | None = None
+    weight: str | None = None
+    impressions: str | None = None
+    time: str | None = None
+    group: str | None = None
+    position: str | None = None
+    categorical: Names = ()
+    numeric: Names = ()
+    lists: Names = ()
+    weighted_lists: Names = ()
+    vectors: Names = ()
+    timestamps: Names = ()
+    ignore: Names = ()
+    shared: Names = ()
+    histories: Names = ()
+    history_length: Annotated[int, Bounds(ge=1, le=1024)] | None = None
+    crosses: Names = ()
+    time_format: str | None = None
+    encoding: str = "utf-8"
+    label_delay: str | None = None
+    negative_rate: Share = 1.0
+    valid_negative_rate: Share | None = None
+    sample_negatives: Share = 1.0
+    min_count: Count | None = None
+    hash_buckets: Annotated[int, Bounds(ge=1, le=2**30)] | None = None
 
-    number_bins: int | None = _setting(
-        None, "Ramps for each number; 0 for one weight.", ge=0, le=256
-    )
-    statistics: bool | None = _setting(None, "Add each value's count and click rate.")
-    combinations: Names | None = _setting(None, "Add those of combinations, such as a*b,a*b*c.")
+    number_bins: Annotated[int, Bounds(ge=0, le=256)] | None = None
+    statistics: bool | None = None
+    combinations: Names | None = None
 
-    model: str | None = _setting(
-        None, "See `ctrkit models`; deepfm, or for several labels mmoe or esmm."
-    )
-    preset: Literal["plain", "auto", "best"] = _setting("auto", "How unset settings are chosen.")
-    embedding_dim: int | None = _setting(None, "Size of each field's vector.", ge=1, le=256)
-    initial_deviation: float | None = _setting(None, "Of the table's first vectors.", gt=0)
-    damping: float | None = _setting(
-        None, "Factor on the linear term, and twice on the pair term.", gt=0, le=1
-    )
-    hidden: Sizes | None = _setting(None, "Widths of the hidden layers.")
-    activation: Literal["relu", "gelu", "silu", "tanh", "sigmoid", "prelu", "dice"] = _setting(
-        "relu", "Activation of the hidden layers."
-    )
-    batch_norm: bool | None = _setting(None, "Normalise the hidden layers.")
-    dropout: float | None = _setting(None, "Dropout rate of the hidden layers.", ge=0, lt=1)
+    model: str | None = None
+    preset: Literal["plain", "auto", "best"] = "auto"
+    embedding_dim: Annotated[int, Bounds(ge=1, le=256)] | None = None
+    initial_deviation: Positive | None = None
+    damping: Share | None = None
+    hidden: Sizes | None = None
+    activation: Literal["relu", "gelu", "silu", "tanh", "sigmoid", "prelu", "dice"] = "relu"
+    batch_norm: bool | None = None
+    dropout: Rate | None = None
 
-    epochs: int | None = _setting(None, "Most passes over the data.", ge=1)
-    batch_size: int | None = _setting(None, "Most rows in a step.", ge=1)
-    learning_rate: float | None = _setting(None, "Rate before it starts to fall.", gt=0)
-    penalty: float | None = _setting(None, "L2 penalty on the whole table.", ge=0)
-    first_order_optimizer: Literal["adam", "ftrl"] = _setting("adam", "Of the linear term.")
-    ftrl_alpha: float = _setting(0.1, "FTRL's rate.", gt=0)
-    l1: float = _setting(0.0, "FTRL's L1 penalty, on the summed loss.", ge=0)
-    unknown_prior: float | None = _setting(
-        None, "A value seen n times trains the unknown row with odds of this to n.", gt=0
-    )
-    averaging: float | None = _setting(None, "Epochs over which weights are averaged.", ge=0)
-    members: int | None = _setting(None, "Models whose logits are averaged.", ge=1, le=256)
-    penalty_step: float | None = _setting(
-        None, "Factor on each next member's penalty and prior, while that helps.", gt=0
-    )
-    early_stopping: bool = _setting(True, "Keep the weights that validated best.")
-    calibrate: bool = _setting(False, "Fit a calibrator on the validation rows, and learn none.")
-    stop_on: Literal["logloss", "auc"] = _setting("logloss", "What `best` means.")
-    patience: int | None = _setting(None, "Validations without gain before stopping.", ge=1)
-    validations: int | None = _setting(None, "Validations in each epoch.", ge=1)
+    epochs: Count | None = None
+    batch_size: Count | None = None
+    learning_rate: Positive | None = None
+    penalty: NonNegative | None = None
+    first_order_optimizer: Literal["adam", "ftrl"] = "adam"
+    ftrl_alpha: Positive = 0.1
+    l1: NonNegative = 0.0
+    unknown_prior: Positive | None = None
+    averaging: NonNegative | None = None
+    members: Annotated[int, Bounds(ge=1, le=256)] | None = None
+    penalty_step: Positive | None = None
+    early_stopping: bool = True
+    calibrate: bool = False
+    stop_on: Literal["logloss", "auc"] = "logloss"
+    patience: Count | None = None
+    validations: Count | None = None
 
-    seed: int = _setting(0, "Seed of every random choice.", ge=0, lt=2**63)
-    device: str | None = _setting(None, "cpu, cuda or cuda:N; a GPU if there is one.")
-    threads: int | None = _setting(None, "Processor threads; all of them if unset.", ge=1)
-    precision: Precision | None = _setting(
-        None, "Of the hidden layers in training; bf16 if the device has it."
-    )
-    cache_dir: str | None = _setting(None, "Folder for the encoded copy of the data.")
+    seed: Annotated[int, Bounds(ge=0, lt=2**63)] = 0
+    device: str | None = None
+    threads: Count | None = None
+    precision: Precision | None = None
+    cache_dir: str | None = None
 
-    # What the chosen model alone understands; given beside the others, not nested.
+    # Model-specific settings. Users give them beside the others, not nested.
     options: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -132,6 +117,7 @@ class Settings:
         return self.negative_rate * self.sample_negatives
 
     def flat(self) -> dict[str, Any]:
+        """Return the settings that are set, with the model-specific ones at the top level."""
         values = asdict(self)
         options = values.pop("options")
         return {name: value for name, value in values.items() if value is not None} | options
@@ -139,13 +125,7 @@ class Settings:
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "Settings":
         """The inverse of `asdict`, after JSON has turned the tuples into lists."""
-
-        def restored(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {name: restored(item) for name, item in value.items()}
-            return tuple(map(restored, value)) if isinstance(value, list) else value
-
-        return cls(**restored(saved))
+        return cls(**_with_tuples(saved))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,8 +176,7 @@ class Plan(Settings):
         known = _pop_declared(values)
         if values or not isinstance(options, Mapping):
             raise ValueError(f"unknown settings: {', '.join(values) or options}")
-        options = {name: tuple(v) if isinstance(v, list) else v for name, v in options.items()}
-        return cls.of(Settings(**known, options=options), **_OPTIONAL_IN_FILES)
+        return cls.of(Settings(**known, options=_with_tuples(options)), **_OPTIONAL_IN_FILES)
 
 
 # A model file may lack these settings, none of which scoring reads but `damping`.
@@ -213,8 +192,8 @@ _OPTIONAL_IN_FILES = {
     "penalty_step": 1.0,
     "precision": "fp32",
 }
-DECLARED = [setting for setting in fields(Settings) if setting.metadata]
-# Those that change how columns are read.
+DECLARED = [setting for setting in fields(Settings) if setting.name != "options"]
+# The settings that change how columns are read.
 READING = (
     "label",
     "positive",
@@ -236,7 +215,7 @@ READING = (
     "encoding",
     "cache_dir",
 )
-# Those that an update may set for itself.
+# The settings that an incremental update accepts.
 UPDATING = (
     "positive",
     "encoding",
@@ -257,7 +236,7 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def make_settings(given: Mapping[str, Any], config: str | PathLike[str] | None = None) -> Settings:
-    """Check `given`, laid over the TOML file `config`. Names unknown here go to the model."""
+    """Validate `given`, which overrides the TOML file `config`. Unknown names go to the model."""
     values = _read_config(config) if config else {}
     values |= {name: value for name, value in given.items() if value is not None}
     if isinstance(values.get("label"), list | tuple):
@@ -274,7 +253,7 @@ def make_settings(given: Mapping[str, Any], config: str | PathLike[str] | None =
 
 
 def duration(name: str, value: str | float) -> float:
-    """In seconds."""
+    """Return the seconds in a duration such as 90s or 2h."""
     if not (match := re.fullmatch(r"(\d+\.?\d*) *([smhd]?)", str(value).strip())):
         raise SettingsError(f"{name}: give a time such as 90s, 10m, 2h or 1d, not {value!r}")
     return float(match[1]) * _SECONDS[match[2]]
@@ -288,14 +267,14 @@ def checked(name: str, value: Any, kind: Any, bounds: Mapping[str, Any] | None =
         value = str(value)
     kind = without_none(kind)
     if get_origin(kind) is Annotated and isinstance(get_args(kind)[1], Bounds):
-        kind, bounds = get_args(kind)[0], dict(get_args(kind)[1].limits)
+        kind, bounds = get_args(kind)[0], asdict(get_args(kind)[1])
     if kind is str and isinstance(value, bool):
         value = str(value)
     if get_origin(kind) is tuple and isinstance(value, str | int):
         value = [item.strip() for item in str(value).split(",") if item.strip()]
     if kind == Sizes:
         kind = tuple[PositiveInt, ...]
-    limits = {key: limit for key, limit in (bounds or {}).items() if key != "help"}
+    limits = {key: limit for key, limit in (bounds or {}).items() if limit is not None}
     config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
     try:
         return TypeAdapter(Annotated[kind, Field(**limits)], config=config).validate_python(value)
@@ -316,7 +295,14 @@ def as_toml(values: Mapping[str, Any]) -> str:
 def _pop_declared(values: dict[str, Any]) -> dict[str, Any]:
     """Remove the declared settings from `values`, and return them validated."""
     present = [setting for setting in DECLARED if setting.name in values]
-    return {s.name: checked(s.name, values.pop(s.name), s.type, s.metadata) for s in present}
+    return {s.name: checked(s.name, values.pop(s.name), s.type) for s in present}
+
+
+def _with_tuples(value: Any) -> Any:
+    """Restore the tuples that JSON turned into lists."""
+    if isinstance(value, Mapping):
+        return {name: _with_tuples(item) for name, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 def _read_config(path: str | PathLike[str]) -> dict[str, Any]:

@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from ctrkit.api import train
-from ctrkit.errors import needing_extra
+from ctrkit.errors import needing_extra, suggestion
 from ctrkit.io.tables import Frame
 from ctrkit.settings import DECLARED
 
 with needing_extra("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin
-    from sklearn.utils import check_consistent_length, column_or_1d
+    from sklearn.utils import check_array, check_consistent_length, column_or_1d
     from sklearn.utils.multiclass import type_of_target
-    from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+    from sklearn.utils.validation import check_is_fitted, validate_data
 
-# `fit` is given these as arguments.
+# The arguments of `fit` take the place of these settings.
 _GIVEN_TO_FIT = ("label", "positive", "weight", "impressions", "encoding")
 _SETTINGS = {s.name: s.default for s in DECLARED if s.name not in _GIVEN_TO_FIT}
 _DEFAULTS = _SETTINGS | {"options": None, "quiet": True}
@@ -25,16 +25,17 @@ _LABEL, _WEIGHT = "<y>", "<sample_weight>"
 
 
 class CTRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Its parameters are the keywords of `ctrkit.train`, with a model's own in the dict `options`.
+    """A binary classifier whose parameters are the keywords of `ctrkit.train`.
 
+    Model-specific settings go in the dict `options`.
     `X` is a frame with columns of any kind, an array, or a sparse matrix. After `fit`, `model_`
     is the `ctrkit.Model`.
     """
 
     def __init__(self, **settings: Any) -> None:
-        given = inspect.signature(CTRClassifier.__init__).bind(self, **settings)
-        given.apply_defaults()
-        for name, value in given.kwargs.items():
+        for name, value in (_DEFAULTS | settings).items():
+            if name not in _DEFAULTS:
+                raise TypeError(f"there is no parameter {name!r}; {suggestion(name, _DEFAULTS)}")
             setattr(self, name, value)
 
     # scikit-learn reads an estimator's parameters from this signature.
@@ -61,7 +62,7 @@ class CTRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         settings = self.get_params(deep=False)
         settings |= settings.pop("options") or {}
         if sample_weight is not None:
-            columns[_WEIGHT], settings["weight"] = _check_sample_weight(sample_weight, y), _WEIGHT
+            columns[_WEIGHT], settings["weight"] = _weights(sample_weight, y), _WEIGHT
         self.model_ = train(columns, label=label, **settings)
         return self
 
@@ -82,7 +83,7 @@ class CTRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _columns(self, X: Any, *, reset: bool) -> dict[str, Any]:
-        if hasattr(X, "columns"):  # as it is, since each column has a type of its own
+        if hasattr(X, "columns"):  # not converted, since its columns differ in type
             validate_data(self, X, reset=reset, skip_check_array=True)
             columns = Frame(X).values
         else:
@@ -91,8 +92,22 @@ class CTRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if hasattr(X, "indptr"):
                 items = pa.StructArray.from_arrays([X.indices, X.data], ["item", "weight"])
                 return {"features": pa.LargeListArray.from_arrays(X.indptr, items)}
-            columns = {str(place): values for place, values in enumerate(X.T)}
+            columns = {str(index): values for index, values in enumerate(X.T)}
         # An array stands for a frame's columns in their order.
         if reset:
             self._names = list(columns)
         return dict(zip(self._names, columns.values(), strict=True))
+
+
+def _weights(sample_weight: Any, y: np.ndarray) -> np.ndarray:
+    """Return one validated weight for each label. A single number stands for them all."""
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(len(y), sample_weight)
+    weights: np.ndarray = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weights.shape != y.shape:
+        raise ValueError(f"sample_weight has the shape {weights.shape}, and y has {y.shape}")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row")
+    return weights

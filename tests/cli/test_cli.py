@@ -1,10 +1,14 @@
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
+from ctrkit.cli.app import app
+from ctrkit.errors import SettingsError
 from tests.conftest import click_log
 
 QUICK = ["--label", "click", "--embedding-dim", "4", "--hidden", "16", "--epochs", "2"]
@@ -71,6 +75,50 @@ def test_an_input_is_never_overwritten(cli, saved, log_file):
     for words in (["train", log_file, *QUICK], ["predict", saved, log_file]):
         with pytest.raises(SystemExit, match="also an input"):
             cli(*words, "--out", log_file)
+
+
+def test_saved_settings_overwrite_neither_the_data_nor_the_model(cli, log_file, tmp_path):
+    out = tmp_path / "new.ctr"
+    for path in (log_file, out):
+        with pytest.raises(SystemExit, match="also an input"):
+            cli("train", log_file, *QUICK, "--out", out, "--save-settings", path)
+
+
+def test_metrics_name_their_population_only_if_downsampled(cli, saved, log_file):
+    assert cli("evaluate", saved, log_file).startswith("On 2,000 rows:")
+    assert "counted 4 times" in cli("evaluate", saved, log_file, "--negative-rate", 0.25)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("epoch", "did you mean 'epochs'?"),
+        ("LR", "did you mean 'learning_rate'?"),
+        ("dim", "did you mean 'embedding_dim'?"),
+        ("zzz", "nothing has a similar name"),
+    ],
+)
+def test_an_unknown_setting_gets_a_near_name_and_no_list(name, advice, cli, log_file, tmp_path):
+    config, out = tmp_path / "settings.toml", tmp_path / "new.ctr"
+    config.write_text(f"{name} = 3\n")
+    for words in ([f"--{name}", 3], ["--config", config]):
+        with pytest.raises(SystemExit) as ended:
+            cli("train", log_file, *QUICK, *words, "--out", out)
+        assert str(ended.value).endswith(advice)
+
+
+def test_an_update_does_not_list_its_settings(model, log_file):
+    with pytest.raises(SettingsError, match=r"'zzz'; nothing has a similar name$"):
+        model.update(log_file, zzz=1)
+
+
+@pytest.mark.parametrize("command", ["train", "tune", "compare", "update", "inspect"])
+def test_help_has_panels_with_the_common_options_first(command):
+    text = CliRunner().invoke(app, [command, "--help"]).output
+    panels = re.findall(r"^(\w.*):$", text, re.MULTILINE)
+    assert panels[:2] == ["Arguments", "Common options"]
+    assert text.index("--json") < text.index("Reading columns:") < text.index("--encoding")
+    assert "[default: utf-8]" in " ".join(text.split())
 
 
 def test_demo(cli, tmp_path):

@@ -117,7 +117,7 @@ def test_the_gate_judges_the_ranking_within_groups(cli, tmp_path):
     visits(1).to_csv(log := tmp_path / "log.csv", index=False)
     shown = " ".join(cli("evaluate", path, log, "--against", path, "--group", "visit").split())
     assert "baseline candidate difference 95% interval" in shown
-    assert f"grouped AUC {expected:.5f} {expected:.5f} +0.00000" in shown
+    assert f"GAUC {expected:.5f} {expected:.5f} +0.00000" in shown
 
 
 def test_the_interval_of_grouped_auc_is_as_wide_as_the_real_spread():

@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TimeRemainingColumn
 from rich.text import Text
 
-from ctrkit.settings import DECLARED
+from ctrkit.settings import DECLARED, Plan
 
 if TYPE_CHECKING:
     from ctrkit.data.row_filter import ReadCounts
@@ -44,14 +44,13 @@ class Reporter:
     def left_out(self, read_counts: "ReadCounts") -> None:
         if read_counts.until is not None:
             until = f"{datetime.fromtimestamp(read_counts.until, UTC):%Y-%m-%d %H:%M:%S}"
-            self.say(
-                f"Leaving out {read_counts.late:,} rows after {until}: their clicks may yet come."
-            )
+            late = read_counts.late
+            self.say(f"Leaving out {late:,} rows after {until}: their clicks may still arrive.")
 
-    def plan(self, plan: Any, device: str, rows: int, fields: int, table_rows: int) -> None:
+    def plan(self, plan: Plan, device: str, rows: int, fields: int, table_rows: int) -> None:
         self.say(
             f"Training {plan.model} on {rows:,} rows ({device}): {fields} fields, "
-            f"{table_rows:,} table rows."
+            f"{table_rows:,} embeddings."
         )
         chosen = {s.name: getattr(plan, s.name) for s in DECLARED if s.default is None}
         self._console.print(Padding(_assignments(chosen), (0, 0, 0, 2), expand=False))
@@ -102,7 +101,7 @@ def _short(value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """A terminal would obey control characters."""
+    """Escape control characters, which a terminal would obey."""
     return text if text.isprintable() else repr(text)
 
 
@@ -111,7 +110,7 @@ def number(value: float | None) -> str:
 
 
 def describe_columns(columns: Sequence["Column"]) -> str:
-    """One line for each kind and reason."""
+    """Return the columns as text, with one line for each kind and reason."""
     groups: dict[tuple[str, str], list[str]] = {}
     for column in columns:
         groups.setdefault((column.kind, column.reason), []).append(printable(column.name))

@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +19,7 @@ from ctrkit.cli.flags import (
     Json,
     Keep,
     ModelFile,
+    PanelledCommand,
     Quiet,
     split_model_options,
     with_settings,
@@ -32,18 +34,27 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"max_content_width": 120},
 )
 
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings; flags override it.")]
 Out = Annotated[Path, typer.Option(help="Where to save the model.")]
-Valid = Annotated[list[str] | None, typer.Option(help="Validation data; else rows are held out.")]
-SettingsOut = Annotated[
-    Path | None, typer.Option(help="Also write a --config that repeats the run.")
+Valid = Annotated[
+    list[str] | None, typer.Option(help="Validation data. If unset, rows are held out from DATA.")
 ]
-MODEL_FLAGS = {"ignore_unknown_options": True}
+SettingsOut = Annotated[
+    Path | None, typer.Option(help="Also write a TOML file for --config that repeats the run.")
+]
+training_command = partial(
+    app.command,
+    cls=PanelledCommand,
+    context_settings={"ignore_unknown_options": True},  # they may be model-specific
+    epilog="A setting that shows no default is off, or chosen from the data by --preset. "
+    "`ctrkit models` lists the model-specific flags.",
+)
 
 
-@app.command(context_settings=MODEL_FLAGS)
+@training_command()
 @with_settings()
 def train(
     context: typer.Context,
@@ -52,10 +63,13 @@ def train(
     valid: Valid = None,
     config: Config = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Carry on from OUT.checkpoint, if there is one.")
+        bool, typer.Option("--resume", help="Resume training from OUT.checkpoint, if there is one.")
     ] = False,
     checkpoint_every: Annotated[
-        str | None, typer.Option(help="Such as 10m; a minute, or longer if saving is slow.")
+        str | None,
+        typer.Option(
+            help="Time between checkpoints, such as 10m.  [default: 1m, or more if saving is slow]"
+        ),
     ] = None,
     save_settings: SettingsOut = None,
     as_json: Json = False,
@@ -68,11 +82,13 @@ def train(
     _fit_and_save("train", data, given, out, save_settings, as_json)
 
 
-@app.command(context_settings=MODEL_FLAGS)
+@training_command()
 @with_settings()
 def tune(
     data: Data,
-    budget: Annotated[str, typer.Option(help="Time to search for: 90s, 10m, 2h.")] = "10m",
+    budget: Annotated[
+        str, typer.Option(help="Time to spend on the search, such as 90s or 2h.")
+    ] = "10m",
     out: Out = Path("model.ctr"),
     valid: Valid = None,
     config: Config = None,
@@ -81,17 +97,18 @@ def tune(
     quiet: Quiet = False,
     **settings: Any,
 ) -> None:
-    """Search for better settings and save the best model. Run it again to carry on."""
+    """Search hyperparameters and save the best model. Run it again to continue."""
     given = settings | {"valid": valid, "config": config, "quiet": quiet}
     _fit_and_save("tune", data, given | {"budget": budget}, out, save_settings, as_json)
 
 
-@app.command(context_settings=MODEL_FLAGS)
+@training_command()
 @with_settings(only=[setting.name for setting in DECLARED if setting.name != "model"])
 def compare(
     data: Data,
     models: Annotated[
-        str | None, typer.Option(metavar="A,B", help="If unset: lr, fm, dnn, deepfm and dcnv2.")
+        str | None,
+        typer.Option(metavar="A,B", help="Models to train.  [default: lr,fm,dnn,deepfm,dcnv2]"),
     ] = None,
     valid: Valid = None,
     config: Config = None,
@@ -116,7 +133,7 @@ def predict(
     out: Annotated[Path, typer.Option(help="A .csv, .tsv or .parquet file for the scores.")],
     keep: Keep = "",
     precision: Annotated[
-        str, typer.Option(help="bf16 is quicker where the processor has it.")
+        str, typer.Option(help="fp32, or bf16, which is faster on CPUs that support it.")
     ] = "fp32",
     encoding: Encoding = "utf-8",
     as_json: Json = False,
@@ -141,10 +158,10 @@ for command in (
     deployment.export,
     deployment.serve,
 ):
-    app.command()(command)
+    app.command(cls=PanelledCommand)(command)
 
 
-@app.command()
+@app.command(cls=PanelledCommand)
 @with_settings(only=READING)
 def inspect(
     data: Annotated[list[str], typer.Argument(help="Data files, or one model file.")],
@@ -167,7 +184,7 @@ def inspect(
 
 @app.command()
 def models(as_json: Json = False) -> None:
-    """List the models, and the flags that each adds to `ctrkit train`."""
+    """List the models, and the training flags that each adds."""
     from ctrkit.cli.catalogue import catalogue
     from ctrkit.cli.show import show
 
@@ -179,10 +196,10 @@ def demo(
     out: Annotated[Path, typer.Option(help="Folder for the log, model and report.")] = Path(
         "ctrkit-demo"
     ),
-    rows: Annotated[int, typer.Option(min=1000, help="Size of the generated log.")] = 120_000,
+    rows: Annotated[int, typer.Option(min=1000, help="Number of rows to generate.")] = 120_000,
     as_json: Json = False,
 ) -> None:
-    """Generate an ad log, train on it, score its last days, and write the report."""
+    """Run on a generated ad log. Trains, scores its last days, and writes the report."""
     from ctrkit._runtime.reporter import Reporter
     from ctrkit.cli.show import describe_metrics, show
     from ctrkit.demo import ad_log
@@ -194,7 +211,7 @@ def demo(
     log, cut = ad_log(rows), rows * 5 // 6
     write_batches(iter(log[:cut].to_batches()), past)
     write_batches(iter(log[cut:].to_batches()), recent)
-    say(f"Generated {rows:,} ad impressions; they are made up, not real traffic.")
+    say(f"Generated {rows:,} ad impressions; they are synthetic, not real traffic.")
     say(f"\n$ ctrkit train {past} --label click --out {saved}")
     model = ctrkit.train(past, label="click")
     model.save(saved)
@@ -219,10 +236,10 @@ def _fit_and_save(
     from ctrkit.io.paths import data_paths
 
     paths, options = split_model_options(data)
-    inputs = data_paths(paths + (given["valid"] or []))
-    check_output(out, [*inputs, *filter(None, [given["config"], toml])])
+    if given["config"]:
+        check_output(out, [given["config"]])
     if toml:
-        check_output(toml, inputs)
+        check_output(toml, [out, *data_paths(paths + (given["valid"] or []))])
     model = getattr(ctrkit, how)(paths, **given | options, out=out)
     if toml:
         model.save_settings(toml)

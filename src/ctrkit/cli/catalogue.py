@@ -12,9 +12,8 @@ def catalogue() -> tuple[dict[str, Any], str]:
         result[name] = {key: option.default for key, option in options.items()}
         lines.append(f"{name:<10}{network.__doc__}")
         for key, option in options.items():
-            choices = (
-                get_args(option.annotation) if get_origin(option.annotation) is Literal else ()
-            )
+            kind = option.annotation
+            choices = get_args(kind) if get_origin(kind) is Literal else ()
             flag = f"--{key.replace('_', '-')} {'|'.join(choices)}"
             lines.append(f"{'':<12}{flag:<32}default: {option.default}")
     return result, "\n".join(lines)

@@ -13,17 +13,25 @@ from ctrkit.serving.options import Options
 
 def export(
     model: ModelFile,
-    out: Annotated[Path, typer.Option(help="An .onnx file; or .parquet for the learned vectors.")],
+    out: Annotated[
+        Path, typer.Option(help="An .onnx file, or a .parquet file for the embeddings.")
+    ],
     quantise: Annotated[
-        bool, typer.Option("--quantise", help="Store the table in 8 bits.")
+        bool, typer.Option("--quantise", help="Store the embedding table in 8 bits.")
     ] = False,
     external_data: Annotated[
-        bool, typer.Option("--external-data", help="Put tables in a file that processes share.")
+        bool,
+        typer.Option(
+            "--external-data",
+            help="Put large tensors in a separate file, which processes can share.",
+        ),
     ] = False,
-    valid: Annotated[list[str] | None, typer.Option(help="Labelled rows to check AUC on.")] = None,
+    valid: Annotated[
+        list[str] | None, typer.Option(help="Labelled rows on which to check the export's AUC.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write an ONNX graph from raw columns to the probability, and check its scores."""
+    """Export a model to ONNX. The graph takes raw columns, and its scores are checked."""
     from ctrkit.cli.show import describe_export, show
 
     check_output(out, [model])
@@ -34,25 +42,36 @@ def export(
 
 def serve(
     model: Annotated[
-        Path, typer.Argument(help="A model file or its export; replace it to update.")
+        Path,
+        typer.Argument(help="A model file or its ONNX export. Overwrite it to deploy a new model."),
     ],
-    host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = Options.host,
-    port: Annotated[int, typer.Option(min=0, max=65535)] = Options.port,
-    workers: Annotated[int, typer.Option(min=1, help="Processes.")] = Options.workers,
+    host: Annotated[
+        str, typer.Option(help="Address to listen on. Any but loopback needs a token.")
+    ] = Options.host,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Port to listen on.")] = Options.port,
+    workers: Annotated[
+        int, typer.Option(min=1, help="Number of worker processes.")
+    ] = Options.workers,
     name: Annotated[
-        str | None, typer.Option(help="In /v2/models/NAME; the file's stem if unset.")
+        str | None, typer.Option(help="Model name in /v2/models/NAME. If unset, the file's stem.")
     ] = None,
     token: Annotated[
         str | None, typer.Option(envvar="CTRKIT_TOKEN", help="The bearer token to require.")
     ] = None,
-    no_token: Annotated[bool, typer.Option("--no-token", help="Need none on any host.")] = False,
-    max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request.")] = Options.max_body,
-    max_rows: Annotated[int, typer.Option(min=1, help="Rows in a request.")] = Options.max_rows,
+    no_token: Annotated[
+        bool, typer.Option("--no-token", help="Serve any address without a token.")
+    ] = False,
+    max_body: Annotated[
+        int, typer.Option(min=1, help="Maximum bytes in a request.")
+    ] = Options.max_body,
+    max_rows: Annotated[
+        int, typer.Option(min=1, help="Maximum rows in a request.")
+    ] = Options.max_rows,
     max_work: Annotated[
-        float, typer.Option(min=0.001, help="Seconds of CPU time for a request.")
+        float, typer.Option(min=0.001, help="Maximum seconds of CPU time for a request.")
     ] = Options.max_work,
     max_queue: Annotated[
-        int, typer.Option(min=1, help="Requests waiting in one worker.")
+        int, typer.Option(min=1, help="Maximum requests waiting in one worker.")
     ] = Options.max_queue,
 ) -> None:
     """Serve a model over HTTP."""

@@ -11,8 +11,10 @@ from ctrkit.cli.flags import Data, Encoding, Json, Keep, ModelFile, NegativeRate
 
 WORSE = 3  # the exit status; 1 is a mistake, and 2 a wrong flag
 By = Annotated[str, typer.Option(metavar="A,B", help="Columns to slice the metrics by.")]
-Target = Annotated[str | None, typer.Option(help="Which of several labels; the first if unset.")]
-Group = Annotated[str | None, typer.Option(help="Column within whose values to measure AUC.")]
+Target = Annotated[
+    str | None, typer.Option(help="Label of a multi-task model to use. If unset, the first.")
+]
+Group = Annotated[str | None, typer.Option(help="Column to group by for GAUC, such as user_id.")]
 
 
 def evaluate(
@@ -22,9 +24,12 @@ def evaluate(
     by: By = "",
     group: Group = None,
     against: Annotated[
-        Path | None, typer.Option(help=f"A baseline; exit with {WORSE} if MODEL is worse.")
+        Path | None,
+        typer.Option(help=f"Baseline model to compare with. Exit with {WORSE} if MODEL is worse."),
     ] = None,
-    tolerance: Annotated[float, typer.Option(help="A difference too small to count.")] = 0.0,
+    tolerance: Annotated[
+        float, typer.Option(help="Largest difference from the baseline that is ignored.")
+    ] = 0.0,
     negative_rate: NegativeRate = 1.0,
     positive: Positive = None,
     encoding: Encoding = "utf-8",
@@ -52,18 +57,22 @@ def explain(
     model: ModelFile,
     data: Data,
     out: Annotated[
-        Path | None, typer.Option(help="Write each row's contributions to this file instead.")
+        Path | None,
+        typer.Option(help="Write each row's Shapley contributions to this file instead."),
     ] = None,
     keep: Keep = "",
     target: Target = None,
     references: Annotated[
-        int | None, typer.Option(help="With --out: more are more exact, and slower.  [default: 16]")
+        int | None,
+        typer.Option(
+            help="Reference rows for --out. More are more exact, and slower.  [default: 16]"
+        ),
     ] = None,
     encoding: Encoding = "utf-8",
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
-    """Show which columns and pairs drive the scores, or why each row has its score."""
+    """Show feature importance, or why each row has its score."""
     from ctrkit.cli.show import describe_explanation, show
 
     if not out:
@@ -79,7 +88,7 @@ def explain(
 def report(
     model: ModelFile,
     data: Data,
-    out: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
+    out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
     by: By = "",
     group: Group = None,
     target: Target = None,

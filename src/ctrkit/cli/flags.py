@@ -1,11 +1,14 @@
 """Command-line flags made from the declared settings."""
 
 import inspect
+import tomllib
 from collections.abc import Callable, Collection, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand
 
 from ctrkit.errors import SettingsError
 from ctrkit.settings import DECLARED, Names, Sizes, without_none
@@ -13,13 +16,39 @@ from ctrkit.settings import DECLARED, Names, Sizes, without_none
 ModelFile = Annotated[Path, typer.Argument(help="A file written by `ctrkit train`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Data = Annotated[list[str], typer.Argument(help="Files, folders or globs; - is standard input.")]
-Encoding = Annotated[str, typer.Option(help="Encoding of text files.")]
-Keep = Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy.")]
-NegativeRate = Annotated[float, typer.Option(help="Share of non-clicks that this data kept.")]
-Positive = Annotated[str | None, typer.Option(help="If a click is spelled anew here.")]
+Encoding = Annotated[str, typer.Option(help="Character encoding of text files.")]
+Keep = Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy to the output.")]
+NegativeRate = Annotated[
+    float, typer.Option(help="Share of non-clicks that this data kept, if it is downsampled.")
+]
+Positive = Annotated[
+    str | None, typer.Option(help="Label value that means a click, if not the one in training.")
+]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress or messages.")]
 Command = TypeVar("Command", bound=Callable[..., Any])
 _METAVARS = {Names: "A,B", Sizes: "N,N", int: "N", float: "X", str: "TEXT"}
+
+
+class PanelledCommand(TyperCommand):
+    """Shows its help in panels of plain text. Rich's are slow to import, and read [] as markup."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        panels: dict[str, list[Any]] = {title: [] for title in ("Arguments", *setting_help())}
+        # --label comes first, because training needs it.
+        for parameter in sorted(self.get_params(ctx), key=lambda p: p.name != "label"):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Common options"
+            title = getattr(parameter, "rich_help_panel", None) or usual
+            panels[title].append(parameter.get_help_record(ctx))
+        for title, records in panels.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records, col_max=24)
+
+
+@cache
+def setting_help() -> dict[str, dict[str, str]]:
+    """Return each panel's title, with the help text of each setting in it."""
+    return tomllib.loads(Path(__file__).with_name("settings.toml").read_text("utf-8"))
 
 
 def with_settings(
@@ -29,17 +58,22 @@ def with_settings(
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
-        own = list(signature.parameters.values())[:-1]
-        flags = [_flag(s, help.get(s.name)) for s in DECLARED if only is None or s.name in only]
-        command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
-        command.__annotations__ = {flag.name: flag.annotation for flag in own + flags}
+        declared = {s.name: s for s in DECLARED if only is None or s.name in only}
+        flags = list(signature.parameters.values())[:-1] + [
+            _flag(declared[name], panel, help.get(name) or text + _default(declared[name]))
+            for panel, texts in setting_help().items()
+            for name, text in texts.items()
+            if name in declared
+        ]
+        command.__signature__ = signature.replace(parameters=flags)  # type: ignore[attr-defined]
+        command.__annotations__ = {flag.name: flag.annotation for flag in flags}
         return command
 
     return decorate
 
 
 def split_model_options(words: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """Separate paths from the flags that Typer did not know, which may be the model's own."""
+    """Separate paths from the flags that Typer did not know, which may be model-specific."""
     paths: list[str] = []
     options: dict[str, Any] = {}
     pending = None
@@ -59,12 +93,18 @@ def split_model_options(words: list[str]) -> tuple[list[str], dict[str, Any]]:
     return paths, options
 
 
-def _flag(setting: Any, help: str | None) -> inspect.Parameter:
+def _default(setting: Any) -> str:
+    shown = {True: "on", False: "off"}[setting.default] if setting.type is bool else setting.default
+    return "" if shown in (None, ()) else f"  [default: {shown}]"
+
+
+def _flag(setting: Any, panel: str, help: str) -> inspect.Parameter:
     kind = without_none(setting.type)
+    kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
     is_choice = get_origin(kind) is Literal
-    default = "" if setting.default in (None, ()) else f"  [default: {setting.default}]"
     option = typer.Option(
-        help=help or setting.metadata["help"] + default,
+        help=help,
+        rich_help_panel=panel,
         metavar="|".join(get_args(kind)) if is_choice else _METAVARS.get(kind),
         show_default=False,
     )

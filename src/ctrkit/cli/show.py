@@ -7,6 +7,8 @@ from typing import Any
 
 from ctrkit._runtime.reporter import METRICS, number, printable
 
+_NOT_DOWNSAMPLED = "the rows as given"  # a released value of the JSON key `population`
+
 
 def show(result: Mapping[str, Any], text: str, as_json: bool) -> None:
     print(json.dumps(result) if as_json else text)
@@ -20,14 +22,15 @@ def describe_metrics(metrics: Mapping[str, Any], what: str = "rows") -> str:
     lines = [f"  {title:<20}{number(metrics[name])}" for name, title in METRICS.items()]
     if "groups" in metrics:
         groups = f"over {metrics['groups']:,} groups with both classes"
-        lines.append(f"  {'grouped AUC':<20}{number(metrics['grouped_auc'])} {groups}")
-    return "\n".join([f"On {metrics['rows']:,} {what} ({metrics['population']}):", *lines])
+        lines.append(f"  {'GAUC':<20}{number(metrics['grouped_auc'])} {groups}")
+    population = "" if metrics["population"] == _NOT_DOWNSAMPLED else f" ({metrics['population']})"
+    return "\n".join([f"On {metrics['rows']:,} {what}{population}:", *lines])
 
 
 def _for_each_target(result: Mapping[str, Any], describe: Callable[[Any], str]) -> str:
     return "\n\n".join(
-        f"{printable(name)}\n{describe({'population': result['population']} | (own or {}))}"
-        for name, own in result["targets"].items()
+        f"{printable(name)}\n{describe({'population': result['population']} | (metrics or {}))}"
+        for name, metrics in result["targets"].items()
     )
 
 
@@ -39,11 +42,10 @@ def describe_evaluation(result: Mapping[str, Any]) -> str:
     for column, slices in result.get("slices", {}).items():
         titles = "rows", "click rate", "AUC", "log loss", "predicted / actual"
         lines += ["", layout.format(printable(column), *titles)]
-        for own in slices:
-            figures = (
-                number(own[name]) for name in ("click_rate", "auc", "logloss", "calibration")
-            )
-            lines.append(layout.format(printable(own["value"])[:24], f"{own['rows']:,}", *figures))
+        for part in slices:
+            value, rows = printable(part["value"])[:24], f"{part['rows']:,}"
+            figures = (part[name] for name in ("click_rate", "auc", "logloss", "calibration"))
+            lines.append(layout.format(value, rows, *map(number, figures)))
     if against := result.get("against"):
         lines += ["", *_against(against), f"This model is {against['verdict']}."]
     return "\n".join(lines)
@@ -52,7 +54,7 @@ def describe_evaluation(result: Mapping[str, Any]) -> str:
 def _against(against: Mapping[str, Any]) -> list[str]:
     layout = "  {:<14}{:>10}{:>11}{:>12}  {}"
     lines = [layout.format("", "baseline", "candidate", "difference", "95% interval")]
-    for name, title in (("auc", "AUC"), ("grouped_auc", "grouped AUC"), ("logloss", "log loss")):
+    for name, title in (("auc", "AUC"), ("grouped_auc", "GAUC"), ("logloss", "log loss")):
         if metric := against.get(name):
             values = (f"{metric[model]:.5f}" for model in ("baseline", "candidate"))
             interval = "{:+.5f} to {:+.5f}".format(*metric["interval"])
@@ -61,20 +63,22 @@ def _against(against: Mapping[str, Any]) -> list[str]:
 
 
 def describe_explanation(result: Mapping[str, Any]) -> str:
-    lines = [f"Each column's mean effect on the logit, on {result['rows']:,} rows:"]
-    lines += [
-        f"  {own['importance']:.4f}  {own['share']:>6.1%}  {printable(own['column'])}"
-        for own in result["importance"]
+    lines = [
+        f"Feature importance: each column's mean effect on the logit, on {result['rows']:,} rows:"
     ]
-    lines += ["The strongest pairs, beyond each column alone:"] * bool(result["pairs"])
-    for own in result["pairs"]:
-        lines.append(f"  {own['strength']:.4f}  {' * '.join(map(printable, own['columns']))}")
+    lines += [
+        f"  {column['importance']:.4f}  {column['share']:>6.1%}  {printable(column['column'])}"
+        for column in result["importance"]
+    ]
+    lines += ["The strongest pairwise interactions:"] * bool(result["pairs"])
+    for pair in result["pairs"]:
+        lines.append(f"  {pair['strength']:.4f}  {' * '.join(map(printable, pair['columns']))}")
     return "\n".join(lines)
 
 
 def describe_update(record: Mapping[str, Any]) -> str:
-    table = "The table has {table_rows:,} rows: {admitted:,} admitted, {expired:,} expired."
-    lines = [describe_metrics(record, "new rows, before learning"), table.format(**record)]
+    table = "The model has {table_rows:,} embeddings: {admitted:,} added, {expired:,} evicted."
+    lines = [describe_metrics(record, "new rows, before learning them"), table.format(**record)]
     if skipped := record.get("skipped"):
         lines.append(f"Skipped {skipped:,} rows that the model had already learned.")
     return "\n".join(lines)
@@ -82,7 +86,7 @@ def describe_update(record: Mapping[str, Any]) -> str:
 
 def describe_comparison(results: list[dict[str, Any]]) -> str:
     layout = "{:<10}{:>9}  {:<18}{:>9}{:>9}{:>13}"
-    lines = [layout.format("model", "AUC", "95% interval", "log loss", "seconds", "weights")]
+    lines = [layout.format("model", "AUC", "95% interval", "log loss", "seconds", "parameters")]
     for result in results:
         interval = " to ".join(map(number, result["auc_interval"] or ()))
         quality = number(result["auc"]), interval, number(result["logloss"])
@@ -93,9 +97,9 @@ def describe_comparison(results: list[dict[str, Any]]) -> str:
 
 def describe_export(result: Mapping[str, Any], quantised: bool) -> str:
     if "vectors" in result:
-        return f"Wrote {result['vectors']:,} vectors."
+        return f"Wrote {result['vectors']:,} embeddings."
     lines = [f"Wrote {' and '.join(result['files'])}: {result['bytes'] / 1e6:.1f} MB."]
-    lines.append(f"On made-up rows it is within {result['largest_difference']:.1e} of the model.")
+    lines.append(f"On synthetic rows it is within {result['largest_difference']:.1e} of the model.")
     if "auc" in result:
         lines.append(f"AUC {number(result['auc'])}; the model's is {number(result['model_auc'])}.")
     elif quantised:

@@ -22,13 +22,17 @@ from ctrkit.cli.flags import (
 from ctrkit.settings import UPDATING
 
 Out = Annotated[Path, typer.Option(help="Where to save the new model; it may be MODEL itself.")]
+_INHERITED = "  [default: the model's]"
 _HELP = {
-    "label_delay": "Leave out the log's last stretch.  [default: the model's]",
-    "negative_rate": "Share of non-clicks that this log kept.",
-    "sample_negatives": "Share of its non-clicks to learn from.  [default: the model's]",
-    "min_count": "Times that a value must be seen to get a row.  [default: the model's]",
-    "epochs": "Passes over the new log.  [default: 1]",
-    "seed": "Seed of every random choice.  [default: the model's]",
+    "label_delay": "Leave out the rows this close to the log's end, such as 2h." + _INHERITED,
+    "negative_rate": "Share of non-clicks that this log kept, if it is already downsampled.",
+    "sample_negatives": "Share of the log's non-clicks to train on. Lower is faster." + _INHERITED,
+    "min_count": "Times that a value must occur, in all logs, to get an embedding." + _INHERITED,
+    "epochs": "Number of passes over the new log.  [default: 1]",
+    "batch_size": "Maximum number of rows in a training step." + _INHERITED,
+    "learning_rate": "Adam's learning rate. Higher adapts faster, and forgets more.  "
+    "[default: a quarter of the model's, or all of it under plain]",
+    "seed": "Random seed for every random choice." + _INHERITED,
 }
 
 
@@ -38,19 +42,20 @@ def update(
     data: Data,
     out: Out,
     max_table_rows: Annotated[
-        int | None, typer.Option(help="Past this many, the values idle longest lose their rows.")
+        int | None,
+        typer.Option(help="Maximum number of embeddings. The least recently trained are evicted."),
     ] = None,
     again: Annotated[
-        bool, typer.Option("--again", help="Also learn the rows that the model already has.")
+        bool, typer.Option("--again", help="Also train on rows that the model has already learned.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Learn the log even if it looks broken.")
+        bool, typer.Option("--force", help="Train on the log even if it looks broken.")
     ] = False,
     as_json: Json = False,
     quiet: Quiet = False,
     **settings: Any,
 ) -> None:
-    """Score a new log, and then learn from it."""
+    """Score a new log, then train on it incrementally."""
     from ctrkit.cli.show import describe_update, show
 
     with _writing(out, data, quiet):
@@ -71,7 +76,7 @@ def calibrate(
     encoding: Encoding = "utf-8",
     as_json: Json = False,
 ) -> None:
-    """Fit a calibrator on recent rows that the model has not learned from."""
+    """Fit a probability calibrator. Give it recent rows that the model has not learned."""
     from ctrkit.cli.show import describe_metrics, show
 
     with _writing(out, data, quiet=False):
@@ -86,7 +91,7 @@ def calibrate(
 
 @contextmanager
 def _writing(out: Path, data: list[str], quiet: bool) -> Iterator[None]:
-    """From before the model is read, so that a second command builds on the first one's result."""
+    """Lock `out` before the model is read, so that a second command builds on this result."""
     from ctrkit._runtime.reporter import Reporter
     from ctrkit.io.paths import data_paths
 
