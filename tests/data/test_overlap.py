@@ -10,6 +10,7 @@ import ctrkit
 from ctrkit import DataError
 from ctrkit.data import cache_builder as caching
 from ctrkit.data import learned, overlap
+from ctrkit.data.fingerprints import as_records
 from tests.conftest import RICH_KINDS, click_log, rich_log, train
 
 LOG = click_log(6000).assign(at=pd.date_range("2025-01-01", periods=6000, freq="20s"))
@@ -75,7 +76,8 @@ def test_chance_matches_beside_a_real_overlap_do_not_bias_the_click_rate(is_shuf
     clicks = rng.random(100_000) < 0.2
     rows = (rng.integers(400_000, size=100_000) << 8 | clicks).astype(np.uint64)
     new = rng.permutation(rows[20_000:]) if is_shuffled else rows[20_000:]
-    found = overlap.repeats(rows[:50_000], new, False, np.zeros(len(new), bool))
+    old, records = as_records(rows[:50_000]), as_records(new)
+    found = overlap.repeats(old, records, overlap.LogKind(), np.zeros(len(new), bool))
     assert (new[~found] & 1).mean() == pytest.approx(clicks[50_000:].mean(), abs=0.004)
     assert found.sum() == pytest.approx(30_000, rel=0.1 if is_shuffled else 0.001)
 
@@ -146,3 +148,78 @@ def test_rows_held_out_to_calibrate_are_not_learned(share):
     model = train(LOG[:3000], calibrate=True, sample_negatives=share, epochs=1)
     assert skipped(model, LOG[:3000]) == pytest.approx(2700, abs=40)
     model.evaluate(LOG[2750:], against=model)
+
+
+def requests(day, ids, name="request_id", ads=40):
+    """400 requests of five rows, with one click each."""
+    rng = np.random.default_rng(day)
+    numbers = np.arange(400) + (0 if ids == "restarted" else 400 * day)
+    names = numbers + 10**9 if ids != "text" else [f"r{number:x}" for number in numbers]
+    shown = rng.random((400, ads)).argsort()[:, :5] if ads > 5 else np.tile(np.arange(5), (400, 1))
+    clicks = np.arange(5) == rng.integers(5, size=(400, 1))
+    ad = [f"a{number}" for number in shown.ravel()]
+    return pd.DataFrame({name: np.repeat(names, 5), "ad": ad, "click": clicks.ravel()})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"ids": "text"}, {"ids": "text", "ads": 5}, {"ids": "rising", "name": "k"}],
+)
+def test_a_group_id_identifies_rows_of_few_features(options, tmp_path):
+    first, second = (requests(day, **options) for day in (0, 1))
+    train(first, epochs=1).save(tmp_path / "m.ctr")
+    model = ctrkit.load(tmp_path / "m.ctr")
+    assert skipped(model, pd.concat([first[1000:], second]).sample(frac=1, random_state=0)) == 1000
+    with pytest.raises(DataError, match="already learned 1,000 of"):
+        model.evaluate(first[1000:], against=model)
+    without_id = model.update(second[["ad", "click"]], quiet=True)
+    assert without_id.summary["training_rows"] == 4000
+    assert skipped(without_id, pd.concat([first[:500], requests(2, **options)])) == 500
+
+
+@pytest.mark.parametrize("ads", [5, 6, 40])
+def test_group_ids_that_restart_each_day_are_fresh(ads):
+    days = [requests(day, "restarted", ads=ads) for day in range(4)]
+    model = train(days[0], epochs=1)
+    for day in days[1:3]:
+        model.evaluate(day, against=model)
+        model = model.update(day, quiet=True)
+    assert model.summary["training_rows"] == 6000
+    if ads > 6:  # otherwise many fresh requests equal old ones
+        assert skipped(model, pd.concat([days[2][1000:], days[3][:1000]])) == 1000
+
+
+def test_a_learned_report_is_skipped_within_a_longer_one():
+    def report(day):
+        rng = np.random.default_rng(day)
+        views, clicks = rng.integers(100, 200, 200), rng.binomial(100, 0.1, 200)
+        return pd.DataFrame({"ad": np.arange(200), "views": views, "click": clicks})
+
+    model = train(report(0), impressions="views", categorical="ad", epochs=1)
+    model = model.update(pd.concat([report(0), report(1)]).sort_values("ad"), quiet=True)
+    assert model.summary["training_rows"] == 400
+    model = model.update(report(2), quiet=True)
+    assert skipped(model, pd.concat([report(2), report(3), report(4)])) == 200
+
+
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_a_log_pulled_again_is_known_whatever_became_of_its_clicks(is_timed):
+    log = LOG[:2000] if is_timed else LOG[:2000].drop(columns="at")
+    model, draws = train(log, epochs=1), np.random.default_rng(1).random(2000)
+    changes = [
+        log["click"] & (draws > 0.15),
+        log["click"] & (draws > 0.6),
+        log["click"] | (draws < 0.3),
+    ]
+    for clicks in changes + [draws < 0.3] * is_timed:
+        with pytest.raises(DataError, match="no new rows"):
+            model.update(log.assign(click=clicks))
+        with pytest.raises(DataError, match="already learned 2,000 of"):
+            model.evaluate(log.assign(click=clicks), against=model)
+
+
+def test_the_same_users_with_new_labels_are_another_log():
+    log = LOG[:2000].drop(columns="at")
+    chances = 1 / (1 + np.exp(3 - log["site"].str[1].astype(int)) * (log["price"] + 0.1))
+    redrawn = log.assign(click=np.random.default_rng(1).random(2000) < chances)
+    assert skipped(train(log, epochs=1), redrawn) == 0

@@ -113,3 +113,56 @@ def test_saving_does_not_undo_another_update(model, tmp_path):
     theirs.update(NEW, quiet=True).save(path)
     model.save(path)  # going back is a choice
     assert not ctrkit.load(path).summary["updates"]
+
+
+def test_after_a_forced_change_of_unit_either_unit_passes(model):
+    forced = model.update(NEW.assign(price=NEW["price"] * 100), force=True, quiet=True)
+    later = click_log(seed=2)
+    for factor in (1, 100):
+        forced.update(later.assign(price=later["price"] * factor), quiet=True)
+    with pytest.raises(DataError, match="changed its unit"):
+        forced.update(later.assign(price=later["price"] / 100), quiet=True)
+
+
+def timed(log, day, hours=24):
+    seconds = 86400 * day + np.linspace(0, 3600 * hours, len(log), endpoint=False).round()
+    return log.assign(at=pd.Timestamp("2025-01-01") + pd.to_timedelta(seconds, unit="s"))
+
+
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_labels_that_break_within_a_log_are_refused(is_timed):
+    def prepared(log, day):
+        return timed(log, day).sample(frac=1, random_state=0) if is_timed else log
+
+    model, clicks, share = train(prepared(LOG, 0)), NEW["click"], NEW.index / len(NEW)
+    for labels, cause in (
+        (clicks * (share < 0.1), "has no clicks"),
+        (clicks * ((share < 0.3) | (share > 0.6)), "has no clicks"),
+        (clicks ^ (share > 0.5), "seems flipped"),
+    ):
+        with pytest.raises(DataError, match=f"'click' from .* of the log.*{cause}"):
+            model.update(prepared(NEW.assign(click=labels), 1), quiet=True)
+    for log in (
+        prepared(NEW.assign(click=clicks * (share < 0.8)), 1),
+        prepared(NEW.assign(click=clicks * ((share > 0.3) | (NEW.index % 4 == 0))), 1),
+        prepared(NEW, 1).sort_values("click"),
+        prepared(NEW, 1).sort_values(["site", "click"]),
+        timed(NEW.assign(click=clicks * (share < 0.5)), 1, hours=1) if is_timed else NEW,
+    ):
+        model.update(log, quiet=True)
+
+
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_an_age_may_grow(is_timed):
+    def aged(log, day, hours):
+        log = log.assign(age=(24 * day + np.linspace(0.1, hours, len(log))).round(1))
+        return (
+            timed(log, day, hours).sample(frac=1, random_state=0)
+            if is_timed
+            else log.sample(frac=1, random_state=0)
+        )
+
+    model = train(aged(LOG, 1, 48), epochs=1)
+    model.update(aged(NEW, 40, 24), quiet=True)
+    if is_timed:
+        model.update(aged(NEW, 20, 1000), quiet=True)

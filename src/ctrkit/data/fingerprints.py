@@ -2,26 +2,38 @@
 
 From the top, a row's has 24 bits for the minute of the event, 32 for its features, and 8 for its
 outcome, of which the last says whether it is a click. Without an event time, the features take 56.
+A record adds the hash of the row's group id, which stays apart because a later log may lack it.
 """
 
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ctrkit._runtime.jit import kernel, scramble, unsigned
-from ctrkit.features.parser import Parser, read_times
+from ctrkit.features.cells import read_column
+from ctrkit.features.parser import Parser, group_hashes, read_times
 from ctrkit.features.rows import LABEL, Rows, Values, list_parts, list_sums
 from ctrkit.features.schema import CODED, Column, Schema
 from ctrkit.features.vocabulary import Hashing
 from ctrkit.io.source import Block
 
 OUTCOME_BITS, MINUTE_SHIFT = 8, 40
+RECORD = np.dtype([("fingerprint", np.uint64), ("group", np.uint32)])  # 0 for an unknown group
 _BUCKETS = 2**31 - 3  # the most whose codes fit in int32
 
 
-def identifying_columns(schema: Schema) -> list[Column]:
+def as_records(fingerprints: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    records = np.zeros(len(fingerprints), RECORD)
+    records["fingerprint"] = fingerprints
+    if groups is not None and len(groups):
+        records["group"] = groups
+    return records
+
+
+def _identifying_columns(schema: Schema) -> list[Column]:
     """The label is not among them, since a click may arrive after its row was first logged."""
     return [c for c in schema.columns if c.is_feature or c.name == schema.time]
 
@@ -29,8 +41,10 @@ def identifying_columns(schema: Schema) -> list[Column]:
 class Fingerprinter:
     """Hashes column by column, because training only knows at the end which columns it keeps."""
 
-    def __init__(self, schema: Schema) -> None:
-        columns = identifying_columns(schema)
+    def __init__(self, schema: Schema, groups: Sequence[str] = ()) -> None:
+        """`groups` are the log's columns that are group ids, or may yet prove to be."""
+        self._groups = list(groups)
+        columns = _identifying_columns(schema)
         self.names = [column.name for column in columns]
         self._times = [c for c in columns if c.kind == "timestamp" or c.name == schema.time]
         others = Schema(tuple(column for column in columns if column not in self._times))
@@ -38,22 +52,23 @@ class Fingerprinter:
         self._parser = Parser(others, {c.vocabulary: hashing for c in columns}, labelled=False)
 
     def cells(self, block: Block, targets: Rows) -> np.ndarray:
-        """[columns + times + 1, rows]: the cells' hashes, each time's minute, and the outcome."""
+        """Return a column for each row: its cells' hashes, minutes, group hashes and outcome."""
         hashes = dict.fromkeys(self.names, np.zeros(len(targets), np.uint32))
         for (name, derived), values in self._parser(block).columns.items():
             bits = _cell_bits(values)
-            hashes[name] = hashes[name] + (_mixed(bits).astype(np.uint32) if derived else bits)
+            hashes[name] = hashes[name] + (mixed(bits).astype(np.uint32) if derived else bits)
         minutes = []
         for column in self._times:
             seconds = np.nan_to_num(read_times(block, column))
             milliseconds = (seconds * 1e6).round().astype(np.int64) // 1000
-            hashes[column.name] = _mixed(milliseconds).astype(np.uint32)
+            hashes[column.name] = mixed(milliseconds).astype(np.uint32)
             minutes.append((milliseconds // 60_000).astype(np.uint32))
-        return np.stack([*hashes.values(), *minutes, _outcomes(targets)])
+        groups = [read_column(block, n, group_hashes).view(np.uint32) for n in self._groups]
+        return np.stack([*hashes.values(), *minutes, *groups, _outcomes(targets)])
 
-    def combined(self, cells: np.ndarray, schema: Schema) -> np.ndarray:
-        """The rows' fingerprints, from the columns that `schema` still has."""
-        kept = {column.name for column in identifying_columns(schema)}
+    def records(self, cells: np.ndarray, schema: Schema) -> np.ndarray:
+        """Return the rows' records, from the columns that `schema` still has."""
+        kept = {column.name for column in _identifying_columns(schema)}
         total = np.zeros(cells.shape[1], np.uint64)
         for name, hashes in zip(self.names, cells, strict=False):
             if name in kept:
@@ -61,7 +76,9 @@ class Fingerprinter:
         for column, minutes in zip(self._times, cells[len(self.names) :], strict=False):
             if column.name == schema.time:
                 total = minutes.astype(np.uint64) << MINUTE_SHIFT | total >> 64 - MINUTE_SHIFT
-        return np.asarray(total >> OUTCOME_BITS << OUTCOME_BITS | cells[-1])
+        groups = dict(zip(self._groups, cells[-1 - len(self._groups) :], strict=False))
+        group = groups.get(schema.groups[0]) if schema.groups else None
+        return as_records(total >> OUTCOME_BITS << OUTCOME_BITS | cells[-1], group)
 
 
 class FileSums:
@@ -81,12 +98,12 @@ class FileSums:
             self.weighted.update(block.total_by_part(hashes * _outcomes(targets)))
 
     def merge(self, state: dict[str, Any]) -> None:
-        """Add the `vars` of another process's."""
+        """Add the sums of another process, given as its `vars`."""
         for name, counts in state.items():
             getattr(self, name).update(counts)
 
     def marks(self, *, weighted: bool = True) -> dict[str, str | None]:
-        """The name of each file that has a click by its mark, and None by that of them all."""
+        """Map the fingerprint of each file with a click to its name, and the log's to None."""
         files: dict[str | None, list[int]] = {
             name: [self.rows[name], self.sums[name], self.weighted[name]] for name in self.rows
         }
@@ -99,7 +116,7 @@ class FileSums:
 
 
 def _click_hashes(rows: Rows, parser: Parser) -> np.ndarray:
-    """For each click, 32 bits that depend on its cells alone; 0 for the other rows."""
+    """Return a 32-bit hash of each click's features, and 0 for the other rows."""
     vocabularies = {c.name: c.vocabulary for c in parser.schema.features if c.kind in CODED}
     clicks, position = np.flatnonzero(rows[LABEL] > 0), parser.schema.named("position")
     total, hashes = np.ones(len(clicks), np.uint32), np.zeros(len(rows), np.int64)
@@ -120,22 +137,22 @@ def _click_hashes(rows: Rows, parser: Parser) -> np.ndarray:
 def _cell_bits(values: Values) -> np.ndarray:
     if not isinstance(values, np.ndarray):
         lengths, items = list_parts(values)
-        return list_sums(lengths, _mixed(items).view(np.int64)).astype(np.uint32)
+        return list_sums(lengths, mixed(items).view(np.int64)).astype(np.uint32)
     if values.dtype == np.float32:  # NaN and zero each have several spellings
         values = np.where(np.isnan(values), np.float32(np.inf), values + np.float32(0))
     return np.asarray(values).view(np.uint32)
 
 
 def _outcomes(targets: Rows) -> np.ndarray:
-    """Seven bits of the first label and the weight, and one for whether there is a click."""
+    """Return seven bits of a hash of the first label and the weight, and one bit for a click."""
     bits = _cell_bits(targets[LABEL]).astype(np.int64) << 32 | _cell_bits(targets.weights)
-    return np.asarray(_mixed(bits).astype(np.uint32) & 0xFE | (targets[LABEL] > 0))
+    return np.asarray(mixed(bits).astype(np.uint32) & 0xFE | (targets[LABEL] > 0))
 
 
-def _mixed(integers: np.ndarray) -> np.ndarray:
-    mixed = np.zeros(len(integers), np.uint64)
-    _add_mixed(integers.astype(np.int64), 1, mixed)
-    return mixed
+def mixed(integers: np.ndarray) -> np.ndarray:
+    hashes = np.zeros(len(integers), np.uint64)
+    _add_mixed(integers.astype(np.int64), 1, hashes)
+    return hashes
 
 
 @kernel

@@ -7,24 +7,24 @@ import numpy as np
 
 from ctrkit._runtime.checks import check_array, check_integer, check_number, require
 from ctrkit.data import overlap
-from ctrkit.data.fingerprints import MINUTE_SHIFT, FileSums
-from ctrkit.data.row_filter import ROW, ReadCounts, Seen, thinned
+from ctrkit.data.fingerprints import FileSums, as_records
+from ctrkit.data.row_filter import ROW, ReadCounts, Seen, by_minute
 from ctrkit.features.rows import Rows
 from ctrkit.features.schema import Schema
 
-_NONE = np.empty(0, np.uint64)
+_NONE, _NO_GROUPS = np.empty(0, np.uint64), np.empty(0, np.uint32)
 MOST_RECENT, MOST_OLDER = 1 << 20, 1 << 19
 
 
 class Repeats(NamedTuple):
-    rows: np.ndarray  # marks those of a log that were learned
+    rows: np.ndarray  # a mask of the log's rows that were learned
     hidden: int = 0  # about so many more were too, but lie scattered among fresh ones
 
 
 class Learned(NamedTuple):
     """Fingerprints of the latest rows, of a sample of the older ones, and of whole files."""
 
-    marks: Sequence[str] = ()
+    marks: Sequence[str] = ()  # the fingerprints of files
     until: float | None = None  # under a label delay, the last time learned
     recent: np.ndarray = _NONE  # in the order in which they were read
     last: int = 0  # how many of those came from the last log
@@ -32,6 +32,9 @@ class Learned(NamedTuple):
     stride: int = 1  # the rows that each of `older` stands for
     # The `until` of a model that kept no fingerprints, up to which every row counts as learned.
     unrecorded_until: float | None = None
+    # The group hash of each fingerprint. They are empty if no row had a group id.
+    recent_groups: np.ndarray = _NO_GROUPS
+    older_groups: np.ndarray = _NO_GROUPS
 
     def __eq__(self, other: object) -> bool:
         equal: Callable[..., bool] = np.array_equal
@@ -46,6 +49,8 @@ class Learned(NamedTuple):
             "older": self.older,
             "stride": self.stride,
             "unrecorded_until": self.unrecorded_until,
+            "recent_groups": self.recent_groups,
+            "older_groups": self.older_groups,
         }
 
     @classmethod
@@ -61,7 +66,11 @@ class Learned(NamedTuple):
         recent, older = (check_array(saved[key], what, np.uint64) for key in ("recent", "older"))
         check_integer(saved["last"], what, 0, len(recent))
         check_integer(saved["stride"], what, 1, 2**40)
-        return cls(marks, until, recent, saved["last"], older, saved["stride"], unrecorded)
+        groups = [
+            check_array(saved[f"{key}_groups"], what, np.uint32) for key in ("recent", "older")
+        ]
+        require(len(groups[0]) in (0, len(recent)) and len(groups[1]) in (0, len(older)), what)
+        return cls(marks, until, recent, saved["last"], older, saved["stride"], unrecorded, *groups)
 
     @property
     def assumed_until(self) -> float | None:
@@ -70,43 +79,58 @@ class Learned(NamedTuple):
     def adding(
         self, read_counts: ReadCounts, schema: Schema | None = None, unlearned: Iterable[Rows] = ()
     ) -> "Learned":
-        """After a first training, whose `schema` may have dropped columns since they were read."""
+        """Add the rows of a first training, by the columns that `schema` has kept."""
         seen = read_counts.seen(schema)
         if held_out := [rows[ROW].copy() for rows in unlearned]:
             return self.with_rows(seen.without(np.concatenate(held_out)), {}, None)
         return self.with_rows(seen, read_counts.files.marks(), read_counts.until)
 
     def with_rows(self, seen: Seen, marks: Iterable[str], until: float | None) -> "Learned":
-        recent, leaving, last = self.recent, seen.fingerprints, 0
+        recent, older = self._records()
+        leaving, last = seen.fingerprints, 0
         if seen.stride == 1:
             leaving, recent = np.split(np.append(recent, seen.fingerprints), [-MOST_RECENT])
             last = min(len(seen.fingerprints), len(recent))
         stride = max(self.stride, seen.stride)
-        older = np.append(self.older[:: stride // self.stride], leaving[:: stride // seen.stride])
-        older, stride = thinned(older, stride, MOST_OLDER)
-        until = max((time for time in (self.until, until) if time is not None), default=None)
-        marks = list(dict.fromkeys([*self.marks, *marks]))
-        return Learned(marks, until, recent.copy(), last, older.copy(), stride, self.assumed_until)
+        older = np.append(older[:: stride // self.stride], leaving[:: stride // seen.stride])
+        while len(older) > MOST_OLDER:
+            older, stride = older[::2], 2 * stride
+        return Learned(
+            list(dict.fromkeys([*self.marks, *marks])),
+            max((time for time in (self.until, until) if time is not None), default=None),
+            recent["fingerprint"].copy(),
+            last,
+            older["fingerprint"].copy(),
+            stride,
+            self.assumed_until,
+            *(r["group"].copy() if r["group"].any() else _NO_GROUPS for r in (recent, older)),
+        )
 
     def repeats(self, seen: Seen, files: FileSums, schema: Schema) -> Repeats:
-        """`seen` has every row of the log."""
-        new, is_timed, hidden = seen.fingerprints, bool(schema.time), 0
+        """Find the learned rows of a log. `seen` must have all its rows."""
+        new, hidden = seen.fingerprints, 0
+        kind = overlap.LogKind(bool(schema.time), bool(schema.named("impressions")))
         found = self._in_known_files(seen, files, schema)
         expected = np.zeros(len(new), bool) if seen.is_early is None else seen.is_early
         # Among all logs together, chance would hide a repeat of the last one.
-        earlier, last = np.split(self.recent, [len(self.recent) - self.last * (not is_timed)])
-        for old, stride in ((last, 1), (earlier, 1), (self.older, self.stride)):
+        recent, older = self._records()
+        earlier, last = np.split(recent, [len(recent) - self.last * (not kind.is_timed)])
+        for old, stride in ((last, 1), (earlier, 1), (older, self.stride)):
             rest = np.flatnonzero(~found)
-            matches = overlap.repeats(old, new[rest], is_timed, expected[rest])
-            if stride > 1 and matches.any():
-                order = np.argsort((new[rest] >> MINUTE_SHIFT) * is_timed, kind="stable")
-                stretches, count = overlap.between(matches, order, stride), int(matches.sum())
+            matches = overlap.repeats(old, new[rest], kind, expected[rest])
+            if stride > 1 and (count := int(matches.sum())):
+                stretches = overlap.between(matches, by_minute(new[rest], kind.is_timed), stride)
                 if abs(stretches.sum() / stride - count) <= 0.1 * count + 4 * count**0.5:
                     matches = stretches
                 else:
                     hidden = min(count * stride, len(rest)) - count
             found[rest[matches]] = True
         return Repeats(found, hidden)
+
+    def _records(self) -> tuple[np.ndarray, np.ndarray]:
+        return as_records(self.recent, self.recent_groups), as_records(
+            self.older, self.older_groups
+        )
 
     def _in_known_files(self, seen: Seen, files: FileSums, schema: Schema) -> np.ndarray:
         marks, known = files.marks(), set(self.marks)
@@ -115,6 +139,6 @@ class Learned(NamedTuple):
         found = np.zeros(len(seen.fingerprints), bool)
         for name in {name for mark, name in marks.items() if mark in known}:
             rows = np.repeat([name in (None, n) for n, _ in seen.runs], [c for _, c in seen.runs])
-            if overlap.surprise(seen.fingerprints[rows]) >= overlap.LEAST_SURPRISE:
+            if overlap.surprise(seen.fingerprints["fingerprint"][rows]) >= overlap.LEAST_SURPRISE:
                 found |= rows
         return found

@@ -7,10 +7,10 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from ctrkit.data.fingerprints import MINUTE_SHIFT, FileSums, Fingerprinter
+from ctrkit.data.fingerprints import MINUTE_SHIFT, RECORD, FileSums, Fingerprinter
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.features.parser import Parser, read_times
-from ctrkit.features.rows import LABEL, WEIGHT, Rows
+from ctrkit.features.rows import LABEL, WEIGHT, Rows, group_key
 from ctrkit.features.schema import Schema
 from ctrkit.io.source import Block, Source
 from ctrkit.settings import duration
@@ -22,17 +22,17 @@ _STRAY_SHARE, _MOST_STRAYS = 0.001, 10_000
 class Seen(NamedTuple):
     """The rows of a log that count, with the non-clicks that downsampling dropped."""
 
-    fingerprints: np.ndarray  # of one row in `stride`
+    fingerprints: np.ndarray  # a `RECORD` for one row in `stride`
     stride: int = 1
-    runs: Sequence[tuple[str, int]] = ()  # of rows from one file
+    runs: Sequence[tuple[str, int]] = ()  # the file and the row count of each run of rows
     is_early: np.ndarray | None = None  # under a label delay: from a time that was learned
-    # Of each fingerprint, its `ROW`; -1 if downsampling dropped it.
+    # The `ROW` of each fingerprint, or -1 if downsampling dropped it.
     numbers: np.ndarray = np.empty(0, np.int32)
     is_timed: bool = False
 
     def without(self, numbers: np.ndarray) -> "Seen":
         """A dropped non-click goes with the row before it, which keeps the click rate as it is."""
-        order = np.argsort((self.fingerprints >> MINUTE_SHIFT) * self.is_timed, kind="stable")
+        order = by_minute(self.fingerprints, self.is_timed)
         ordered, stays = self.numbers[order], np.empty(len(order), bool)
         nearest = np.maximum.accumulate(np.arange(len(order)) * (ordered >= 0))
         stays[order] = ~np.isin(ordered[nearest], numbers)
@@ -55,7 +55,8 @@ class Recorder:
 
     def __init__(self, schema: Schema, file: IO[bytes], most: float) -> None:
         self.rows, self._stride, self._most = 0, 1, most
-        self._schema, self._fingerprinter, self._file = schema, Fingerprinter(schema), file
+        self._schema, self._file = schema, file
+        self.fingerprinter = Fingerprinter(schema)
         self._blocks: list[tuple[int, int]] = []  # the first row taken, and the stride then
         self._runs: list[tuple[str, int]] = []
 
@@ -66,32 +67,31 @@ class Recorder:
             self._stride *= 2
         is_taken = np.arange(first, self.rows) % self._stride == 0
         if len(taken := np.flatnonzero(is_taken)):
-            cells = self._fingerprinter.cells(block.filter(is_taken), targets.take(taken))
+            cells = self.fingerprinter.cells(block.filter(is_taken), targets.take(taken))
             np.save(self._file, cells)
             np.save(self._file, numbers[taken])
             self._blocks.append((first + int(taken[0]), self._stride))
 
     def seen(self, schema: Schema | None) -> Seen:
         schema = schema or self._schema
-        fingerprints, numbers = [np.empty(0, np.uint64)], [np.empty(0, np.int32)]
+        fingerprints, numbers = [np.empty(0, RECORD)], [np.empty(0, np.int32)]
         self._file.seek(0)
         for first, stride in self._blocks:
             taken = slice(-first % self._stride // stride, None, self._stride // stride)
             cells = np.ascontiguousarray(np.load(self._file)[:, taken])
-            fingerprints.append(self._fingerprinter.combined(cells, schema))
+            fingerprints.append(self.fingerprinter.records(cells, schema))
             numbers.append(np.load(self._file)[taken])
         seen = Seen(np.concatenate(fingerprints), self._stride, self._runs)
         return seen._replace(numbers=np.concatenate(numbers), is_timed=bool(schema.time))
 
 
-def thinned(fingerprints: np.ndarray, stride: int, most: float) -> tuple[np.ndarray, int]:
-    while len(fingerprints) > most:
-        fingerprints, stride = fingerprints[::2], 2 * stride
-    return fingerprints, stride
+def by_minute(records: np.ndarray, is_timed: bool) -> np.ndarray:
+    """Return the order of the rows in time, or else in the log."""
+    return np.argsort((records["fingerprint"] >> MINUTE_SHIFT) * is_timed, kind="stable")
 
 
 def latest_times(source: Source, schema: Schema) -> tuple[np.ndarray, int]:
-    """The last few times, and the count of all."""
+    """Return the latest few event times, and the number of rows."""
     if not schema.time:
         raise SettingsError("label_delay needs the time of each event; name it with --time")
     latest, count = np.empty(0), 0
@@ -103,16 +103,12 @@ def latest_times(source: Source, schema: Schema) -> tuple[np.ndarray, int]:
 
 
 def last_settled_time(shares: Sequence[tuple[np.ndarray, int]], label_delay: str) -> float:
-    """The last time whose clicks have all arrived. A few rows with a wrong clock do not move it."""
-    latest, delay = (
-        np.sort(np.concatenate([own for own, _ in shares])),
-        duration("label_delay", label_delay),
-    )
+    """Return the last time whose clicks have all arrived, despite a few rows with a wrong clock."""
+    latest = np.sort(np.concatenate([times for times, _ in shares]))
+    delay, rows = duration("label_delay", label_delay), sum(count for _, count in shares)
     if not len(latest):
         raise DataError("label_delay needs the time of each event, and no row has one")
-    strays = min(
-        math.ceil(_STRAY_SHARE * sum(count for _, count in shares)), _MOST_STRAYS, len(latest) - 1
-    )
+    strays = min(math.ceil(_STRAY_SHARE * rows), _MOST_STRAYS, len(latest) - 1)
     return float(latest[latest <= latest[-1 - strays] + delay][-1]) - delay
 
 
@@ -139,6 +135,8 @@ class RowFilter:
 
     def _select(self, block: Block, targets: Rows) -> Rows:
         """Give a weight of 0 to the rows that are left out."""
+        if not self.recorder.rows:
+            self.recorder.fingerprinter = Fingerprinter(self.parser.schema, self._groups(block))
         self.read_counts.files.count(block)
         is_seen = kept = self._in_time(block, targets.weights > 0)
         logged, has_click = targets, targets[LABEL] > 0
@@ -157,8 +155,13 @@ class RowFilter:
         self._logged = logged.take(np.flatnonzero(targets.weights > 0))
         return Rows(targets.columns | {ROW: numbers}) if self.numbering else targets
 
+    def _groups(self, block: Block) -> list[str]:
+        """Return the columns that the parser reads as group ids."""
+        keys = self.parser(block.filter(np.zeros(len(block.batch), bool))).columns
+        return [name for name in self.parser.feature_columns if group_key(name) in keys]
+
     def _in_time(self, block: Block, counts: np.ndarray) -> np.ndarray:
-        """Marks those of the rows that count whose time it is to be learned."""
+        """Narrow the mask `counts` to the rows whose clicks have arrived and that are not old."""
         read_counts, schema = self.read_counts, self.parser.schema
         if read_counts.until is None:
             return counts

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ctrkit.data.fingerprints import FileSums, Fingerprinter
+from ctrkit.data.fingerprints import RECORD, FileSums, Fingerprinter
 from ctrkit.data.row_filter import Seen
 from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import DataError
@@ -23,19 +23,20 @@ class RepeatCheck:
         self._learned, self._schema, self._role = ensemble.learned, ensemble.encoder.schema, role
         self._parser = Parser(self._schema, ensemble.encoder.coders, labelled=False)
         self._files, self._runs = FileSums(), list[tuple[str, int]]()
-        self._fingerprints = [np.empty(0, np.uint64)]
+        self._fingerprints = [np.empty(0, RECORD)]
 
     def columns_in(self, source: Source) -> list[str]:
-        """Those to read. A time that is no feature may be absent; then only whole files match."""
+        """Return the columns to read. Without the event time, only whole files can match."""
         time = self._schema.time
         if time and not spellings_in([time], source.columns)[time]:
             self._schema = replace(self._schema, time=None)
-        self._fingerprinter = Fingerprinter(self._schema)
-        return self._fingerprinter.names
+        groups = list(filter(source.has, self._schema.groups[:1]))
+        self._fingerprinter = Fingerprinter(self._schema, groups)
+        return [*self._fingerprinter.names, *groups]
 
     def add(self, block: Block, targets: Rows) -> None:
         cells = self._fingerprinter.cells(block, targets)
-        self._fingerprints.append(self._fingerprinter.combined(cells, self._schema))
+        self._fingerprints.append(self._fingerprinter.records(cells, self._schema))
         self._runs += block.total_by_part(np.ones(len(targets), int)).items()
         self._files.count(block)
         if (is_click := targets[LABEL] > 0).any():
