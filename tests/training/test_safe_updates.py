@@ -142,6 +142,8 @@ def test_labels_that_break_within_a_log_are_refused(is_timed):
     ):
         with pytest.raises(DataError, match=f"'click' from .* of the log.*{cause}"):
             model.update(prepared(NEW.assign(click=labels), 1), quiet=True)
+    with pytest.raises(DataError, match="by position, has no clicks"):
+        model.update(timed(NEW.assign(click=clicks * (share < 0.1)), 1, hours=0), quiet=True)
     for log in (
         prepared(NEW.assign(click=clicks * (share < 0.8)), 1),
         prepared(NEW.assign(click=clicks * ((share > 0.3) | (NEW.index % 4 == 0))), 1),

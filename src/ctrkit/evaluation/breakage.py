@@ -104,7 +104,7 @@ def _stretches() -> Iterator[tuple[int, int]]:
 
 def _pending(rows: Rows) -> np.ndarray:
     """Return a mask of the rows whose clicks may not have arrived."""
-    if TIME in rows.columns:
+    if TIME in rows.columns and np.ptp(rows[TIME]):  # one day's date orders nothing
         settled, latest = np.quantile(rows[TIME], [1 - _PENDING_SHARE, 0.999], method="lower")
         return np.asarray(rows[TIME] >= min(settled, latest - _PENDING_SECONDS))
     # Either end of the file may be the newest.
