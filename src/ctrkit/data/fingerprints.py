@@ -21,15 +21,15 @@ from ctrkit.features.vocabulary import Hashing
 from ctrkit.io.source import Block
 
 OUTCOME_BITS, MINUTE_SHIFT = 8, 40
-RECORD = np.dtype([("fingerprint", np.uint64), ("group", np.uint32)])  # 0 for an unknown group
+FINGERPRINT, GROUP = 0, 1  # the columns of an array of records; an unknown group is 0
 _BUCKETS = 2**31 - 3  # the most whose codes fit in int32
 
 
 def as_records(fingerprints: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-    records = np.zeros(len(fingerprints), RECORD)
-    records["fingerprint"] = fingerprints
+    records = np.zeros((len(fingerprints), 2), np.uint64)
+    records[:, FINGERPRINT] = fingerprints
     if groups is not None and len(groups):
-        records["group"] = groups
+        records[:, GROUP] = groups
     return records
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ctrkit._runtime.checks import check_array, check_integer, check_number, require
 from ctrkit.data import overlap
-from ctrkit.data.fingerprints import FileSums, as_records
+from ctrkit.data.fingerprints import FINGERPRINT, GROUP, FileSums, as_records
 from ctrkit.data.row_filter import ROW, ReadCounts, Seen, by_minute
 from ctrkit.features.rows import Rows
 from ctrkit.features.schema import Schema
@@ -89,21 +89,22 @@ class Learned(NamedTuple):
         recent, older = self._records()
         leaving, last = seen.fingerprints, 0
         if seen.stride == 1:
-            leaving, recent = np.split(np.append(recent, seen.fingerprints), [-MOST_RECENT])
+            leaving, recent = np.split(np.vstack([recent, seen.fingerprints]), [-MOST_RECENT])
             last = min(len(seen.fingerprints), len(recent))
         stride = max(self.stride, seen.stride)
-        older = np.append(older[:: stride // self.stride], leaving[:: stride // seen.stride])
+        older = np.vstack([older[:: stride // self.stride], leaving[:: stride // seen.stride]])
         while len(older) > MOST_OLDER:
             older, stride = older[::2], 2 * stride
+        groups = recent[:, GROUP], older[:, GROUP]
         return Learned(
             list(dict.fromkeys([*self.marks, *marks])),
             max((time for time in (self.until, until) if time is not None), default=None),
-            recent["fingerprint"].copy(),
+            recent[:, FINGERPRINT].copy(),
             last,
-            older["fingerprint"].copy(),
+            older[:, FINGERPRINT].copy(),
             stride,
             self.assumed_until,
-            *(r["group"].copy() if r["group"].any() else _NO_GROUPS for r in (recent, older)),
+            *(ids.astype(np.uint32) if ids.any() else _NO_GROUPS for ids in groups),
         )
 
     def repeats(self, seen: Seen, files: FileSums, schema: Schema) -> Repeats:
@@ -139,6 +140,6 @@ class Learned(NamedTuple):
         found = np.zeros(len(seen.fingerprints), bool)
         for name in {name for mark, name in marks.items() if mark in known}:
             rows = np.repeat([name in (None, n) for n, _ in seen.runs], [c for _, c in seen.runs])
-            if overlap.surprise(seen.fingerprints["fingerprint"][rows]) >= overlap.LEAST_SURPRISE:
+            if overlap.surprise(seen.fingerprints[rows, FINGERPRINT]) >= overlap.LEAST_SURPRISE:
                 found |= rows
         return found

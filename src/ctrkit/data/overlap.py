@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctrkit.data.fingerprints import MINUTE_SHIFT, OUTCOME_BITS, mixed
+from ctrkit.data.fingerprints import FINGERPRINT, GROUP, MINUTE_SHIFT, OUTCOME_BITS, mixed
 
 LEAST_SURPRISE = 9.0  # in nats: a coincidence of about 1 in 8,000
 _LEAST_TAIL = 6.0  # in nats
@@ -37,8 +37,8 @@ def repeats(old: np.ndarray, new: np.ndarray, kind: LogKind, expected: np.ndarra
     """
     found = _by_group(old, new, kind)
     if found.any():  # the ids are stable, so a row under another id is another row
-        old = old[old["group"] == 0]
-    before, after = old["fingerprint"], new["fingerprint"]
+        old = old[old[:, GROUP] == 0]
+    before, after = old[:, FINGERPRINT], new[:, FINGERPRINT]
     if kind.is_aggregated and len(before):
         found[~found] = _first_matches(_copied_reports(before, after), after[~found])
     found[~found] = _by_features(before, after[~found], kind, expected[~found])
@@ -67,18 +67,18 @@ def _by_group(old: np.ndarray, new: np.ndarray, kind: LogKind) -> np.ndarray:
     of its neighbour in the log.
     """
     found = np.zeros(len(new), bool)
-    old = old[old["group"] > 0]
-    rows = np.flatnonzero(np.isin(new["group"], old["group"]))
+    old = old[old[:, GROUP] > 0]
+    rows = np.flatnonzero(np.isin(new[:, GROUP], old[:, GROUP]))
     if not len(rows):
         return found
-    old, new = old[np.isin(old["group"], new["group"])], new[rows]
-    ids, firsts, groups = np.unique(new["group"], return_index=True, return_inverse=True)
-    sizes = np.bincount(groups), np.bincount(ids.searchsorted(old["group"]))
-    before = _with_group(old["fingerprint"], old["group"])
+    old, new = old[np.isin(old[:, GROUP], new[:, GROUP])], new[rows]
+    ids, firsts, groups = np.unique(new[:, GROUP], return_index=True, return_inverse=True)
+    sizes = np.bincount(groups), np.bincount(ids.searchsorted(old[:, GROUP]))
+    before = _with_group(old[:, FINGERPRINT], old[:, GROUP])
 
     def matched(renamed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' fingerprints, and a mask of those whose whole group matches."""
-        after = _with_group(new["fingerprint"], ids[renamed][groups])
+        after = _with_group(new[:, FINGERPRINT], ids[renamed][groups])
         matches = np.bincount(groups, _first_matches(before >> OUTCOME_BITS, after >> OUTCOME_BITS))
         return after, (matches >= np.minimum(sizes[0], sizes[1][renamed]))[groups]
 
@@ -86,7 +86,7 @@ def _by_group(old: np.ndarray, new: np.ndarray, kind: LogKind) -> np.ndarray:
     neighbours[order] = np.roll(order, 1)
     (after, is_whole), (control, by_chance) = matched(np.arange(len(ids))), matched(neighbours)
     count, chance = (len(np.unique(groups[mask])) for mask in (is_whole, by_chance))
-    clicks = before[_is_click(before) & np.isin(old["group"], new["group"][is_whole])]
+    clicks = before[_is_click(before) & np.isin(old[:, GROUP], new[is_whole, GROUP])]
     kept, kept_by_chance = (_first_matches(a[is_whole], clicks).sum() for a in (after, control))
     after = after[is_whole]
     labels_agree = _labels_agree(kept, kept_by_chance, min(len(clicks), _is_click(after).sum()))

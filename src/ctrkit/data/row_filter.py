@@ -7,7 +7,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from ctrkit.data.fingerprints import MINUTE_SHIFT, RECORD, FileSums, Fingerprinter
+from ctrkit.data.fingerprints import FINGERPRINT, MINUTE_SHIFT, FileSums, Fingerprinter
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.features.parser import Parser, read_times
 from ctrkit.features.rows import LABEL, WEIGHT, Rows, group_key
@@ -22,7 +22,7 @@ _STRAY_SHARE, _MOST_STRAYS = 0.001, 10_000
 class Seen(NamedTuple):
     """The rows of a log that count, with the non-clicks that downsampling dropped."""
 
-    fingerprints: np.ndarray  # a `RECORD` for one row in `stride`
+    fingerprints: np.ndarray  # a record for one row in `stride`
     stride: int = 1
     runs: Sequence[tuple[str, int]] = ()  # the file and the row count of each run of rows
     is_early: np.ndarray | None = None  # under a label delay: from a time that was learned
@@ -74,7 +74,7 @@ class Recorder:
 
     def seen(self, schema: Schema | None) -> Seen:
         schema = schema or self._schema
-        fingerprints, numbers = [np.empty(0, RECORD)], [np.empty(0, np.int32)]
+        fingerprints, numbers = [np.empty((0, 2), np.uint64)], [np.empty(0, np.int32)]
         self._file.seek(0)
         for first, stride in self._blocks:
             taken = slice(-first % self._stride // stride, None, self._stride // stride)
@@ -87,7 +87,7 @@ class Recorder:
 
 def by_minute(records: np.ndarray, is_timed: bool) -> np.ndarray:
     """Return the order of the rows in time, or else in the log."""
-    return np.argsort((records["fingerprint"] >> MINUTE_SHIFT) * is_timed, kind="stable")
+    return np.argsort((records[:, FINGERPRINT] >> MINUTE_SHIFT) * is_timed, kind="stable")
 
 
 def latest_times(source: Source, schema: Schema) -> tuple[np.ndarray, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ctrkit.data.fingerprints import RECORD, FileSums, Fingerprinter
+from ctrkit.data.fingerprints import FileSums, Fingerprinter
 from ctrkit.data.row_filter import Seen
 from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import DataError
@@ -23,7 +23,7 @@ class RepeatCheck:
         self._learned, self._schema, self._role = ensemble.learned, ensemble.encoder.schema, role
         self._parser = Parser(self._schema, ensemble.encoder.coders, labelled=False)
         self._files, self._runs = FileSums(), list[tuple[str, int]]()
-        self._fingerprints = [np.empty(0, RECORD)]
+        self._fingerprints = [np.empty((0, 2), np.uint64)]
 
     def columns_in(self, source: Source) -> list[str]:
         """Return the columns to read. Without the event time, only whole files can match."""
