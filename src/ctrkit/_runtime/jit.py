@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
+from numba.core import event
 
 from ctrkit._runtime.forking import fork_safe, in_children
 
@@ -62,20 +62,42 @@ def _serial(function: FunctionType) -> Callable[..., None]:
     return kernel(twin)
 
 
-def _leave_threads_behind() -> None:
+def _use_serial_kernels() -> None:
     """Once started, Numba's OpenMP layer kills a forked child that enters it."""
     global _is_serial
     with suppress(ValueError):  # no layer has started, so the child can start one
         _is_serial = bool(numba.threading_layer())
 
 
-in_children(_leave_threads_behind)
-fork_safe(global_compiler_lock)
+class _Compilations(event.Listener):  # type: ignore[misc]
+    """A lock that is free only while no other thread holds, or waits for, Numba's compiler lock."""
+
+    def __init__(self) -> None:
+        self._threads: list[int] = []
+        self._changed = threading.Condition()
+        self.release = self._changed.release
+
+    def acquire(self) -> None:
+        self._changed.acquire()
+        self._changed.wait_for(lambda: set(self._threads) <= {threading.get_ident()})
+
+    def on_start(self, _: object) -> None:
+        with self._changed:
+            self._threads.append(threading.get_ident())
+
+    def on_end(self, _: object) -> None:
+        with self._changed, suppress(ValueError):  # it began before this module was imported
+            self._threads.remove(threading.get_ident())
+            self._changed.notify_all()
+
+
+in_children(_use_serial_kernels)
+event.register("numba:compiler_lock", fork_safe(_Compilations()))
 
 
 @inline
 def scramble(value: Any) -> Any:
-    """The SplitMix64 finaliser: 64 well-mixed bits for each integer."""
+    """Return 64 well-mixed bits for an integer, by the SplitMix64 finaliser."""
     bits = unsigned(value) * unsigned(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> unsigned(30))) * unsigned(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> unsigned(27))) * unsigned(0x94D049BB133111EB)
@@ -84,7 +106,7 @@ def scramble(value: Any) -> Any:
 
 @inline
 def fill_uniform(out: Any, seed: int) -> None:
-    """Floats in [0, 1), by MurmurHash3's finaliser, whose 32-bit products vectorise."""
+    """Fill `out` with floats in [0, 1), by MurmurHash3's finaliser, which vectorises."""
     word = np.uint32
     first = word(scramble(seed))
     for at in range(unsigned(len(out))):

@@ -12,16 +12,16 @@ from typing import Any
 
 from llvmlite import ir
 from numba import config, types
-from numba.core.cgutils import pack_struct
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
-# Numba's own limit on a tuple in a parallel loop would cap a vector's size at 100.
-config.PARFOR_MAX_TUPLE_SIZE = max(config.PARFOR_MAX_TUPLE_SIZE, 256)
 _FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
 
 
 def lanes(size: int) -> tuple[bool, ...]:
-    """A tuple's length is part of its Numba type."""
+    """Return `size` as a compile-time constant: a tuple's length is part of its Numba type."""
+    if size > config.PARFOR_MAX_TUPLE_SIZE:  # the longest tuple that a parallel loop accepts
+        config.PARFOR_MAX_TUPLE_SIZE = size
     return (False,) * size
 
 
@@ -42,13 +42,20 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def _address(context: Any, builder: Any, array: Any, arguments: Any, piece: Any, start: int) -> Any:
-    data = context.make_array(array)(context, builder, arguments[0]).data
+    data = cgutils.create_struct_proxy(array)(context, builder, value=arguments[0]).data
     position = builder.add(arguments[1], arguments[1].type(start))
     return builder.bitcast(builder.gep(data, [position]), piece.as_pointer())
 
 
+def _joined(builder: Any, pieces: list[Any]) -> Any:
+    vector = ir.LiteralStructType([piece.type for piece in pieces])(ir.Undefined)
+    for index, piece in enumerate(pieces):
+        vector = builder.insert_value(vector, piece, index)
+    return vector
+
+
 def _pieces(context: Any, builder: Any, value: Any, kind: Any, like: Vector) -> list[Any]:
-    """A vector's pieces, or a scalar repeated to fill those of `like`."""
+    """Return a vector's pieces, or a scalar repeated to fill those of `like`."""
     if isinstance(kind, Vector):
         return [builder.extract_value(value, index) for index in range(len(like.pieces))]
     scalar = context.cast(builder, value, kind, types.float32)
@@ -75,7 +82,7 @@ def full(typing_context: Any, value: Any, size: Any) -> Any:
     result = Vector(len(size))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return pack_struct(builder, _pieces(context, builder, arguments[0], value, result))
+        return _joined(builder, _pieces(context, builder, arguments[0], value, result))
 
     return result(value, size), generate
 
@@ -89,7 +96,7 @@ def load(typing_context: Any, array: Any, position: Any, size: Any) -> Any:
             builder.load(_address(context, builder, array, arguments, *place), align=4)
             for place in zip(result.pieces, result.starts, strict=True)
         ]
-        return pack_struct(builder, pieces)
+        return _joined(builder, pieces)
 
     if array.dtype == types.float32 and array.layout == "C":
         return result(array, types.int64, size), generate
@@ -107,7 +114,7 @@ def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
 
 
 def _lane_wise(instruction: Callable[..., Any]) -> Any:
-    """An intrinsic of two arguments, either of which may be a scalar."""
+    """Return an intrinsic of two arguments, either of which may be a scalar."""
 
     @intrinsic
     def apply(typing_context: Any, left: Any, right: Any) -> Any:
@@ -116,7 +123,7 @@ def _lane_wise(instruction: Callable[..., Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             lefts = _pieces(context, builder, arguments[0], left, result)
             rights = _pieces(context, builder, arguments[1], right, result)
-            return pack_struct(builder, list(map(partial(instruction, builder), lefts, rights)))
+            return _joined(builder, list(map(partial(instruction, builder), lefts, rights)))
 
         return result(left, right), generate
 
@@ -150,7 +157,7 @@ _scale = _lane_wise(_add_to_exponent)
 
 @register_jitable(forceinline=True)
 def exp(x: Any) -> Any:
-    """For x <= 0, to six digits. Below -60 it stops falling, so that nothing becomes subnormal."""
+    """Return e^x to six digits for x <= 0, clamped at -60 so that nothing becomes subnormal."""
     x = maximum(x, -60)
     # Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
     shifted = x * 1.4426950408889634 + 12582912
