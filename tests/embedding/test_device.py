@@ -1,4 +1,4 @@
-"""The GPU's path against the processor's kernels. Without a GPU, its PyTorch form still runs."""
+"""The GPU path against the CPU kernels. Without a GPU, its PyTorch form still runs."""
 
 import numpy as np
 import pytest
@@ -39,12 +39,12 @@ def assert_trains_alike(on_device, **settings):
     expected, actual = (fit(LOG, **FEW_STEPS | settings) for fit in (train, on_device))
     np.testing.assert_allclose(actual.predict(TEST), expected.predict(TEST), atol=5e-4)
     assert actual.summary["logloss"] == pytest.approx(expected.summary["logloss"], abs=5e-4)
-    ours, theirs = (model._ensemble.members[0].optimizer for model in (actual, expected))
-    for name, values in theirs.items():
-        np.testing.assert_allclose(ours[name], values, atol=5e-4, rtol=1e-3)
+    state, expected_state = (model._ensemble.members[0].optimizer for model in (actual, expected))
+    for name, values in expected_state.items():
+        np.testing.assert_allclose(state[name], values, atol=5e-4, rtol=1e-3)
 
 
-def test_every_model_trains_as_on_the_processor(on_device, variant):
+def test_every_model_trains_as_on_the_cpu(on_device, variant):
     assert_trains_alike(on_device, **variant | {"dropout": 0})
 
 
@@ -88,15 +88,15 @@ def test_packing_keeps_every_bag_and_pads_with_weightless_repeats(seed):
     bags, extras = Bags(offsets, entries, (entries + 1).astype("f")), rng.random((1, examples), "f")
     packs = pack(bags, extras, most, torch.device("cpu"))
     for packed, (span, run) in zip(packs, bags.split(most), strict=True):
-        (own_offsets, rows, weights), own_extras = packed.unpack()
+        (packed_offsets, rows, weights), packed_extras = packed.unpack()
         order = np.arange(packed.shape.examples) % run.examples
         wanted = [range(*field[b : b + 2]) for field in run.offsets for b in order]
-        assert own_offsets.diff().flatten().tolist() == list(map(len, wanted))
-        used = own_offsets[-1, -1]
+        assert packed_offsets.diff().flatten().tolist() == list(map(len, wanted))
+        used = packed_offsets[-1, -1]
         assert rows[:used].tolist() == [entry for bag in wanted for entry in bag]
         assert (weights[:used] == rows[:used] + 1).all()
         assert not weights[used:].any()
-        assert own_extras[0].tolist() == [*extras[0, span], *[0] * (len(order) - run.examples)]
+        assert packed_extras[0].tolist() == [*extras[0, span], *[0] * (len(order) - run.examples)]
 
 
 def test_the_layers_written_as_kernels_have_equal_pytorch_forms():

@@ -118,16 +118,16 @@ def test_a_row_pays_the_penalty_for_the_steps_it_sat_out():
 
 def test_dense_update_follows_adam():
     rng = np.random.default_rng(3)
-    ours = rng.normal(size=5000).astype(np.float32)
-    theirs, moments = torch.tensor(ours), np.zeros((2, 5000), np.float32)
-    optimizer = torch.optim.Adam([theirs], 0.01)
+    actual = rng.normal(size=5000).astype(np.float32)
+    expected, moments = torch.tensor(actual), np.zeros((2, 5000), np.float32)
+    optimizer = torch.optim.Adam([expected], 0.01)
     for number in range(1, 6):
         gradient = rng.normal(size=5000).astype(np.float32)
-        theirs.grad = torch.tensor(gradient)
+        expected.grad = torch.tensor(gradient)
         optimizer.step()
-        updates.update_dense(ours, moments, gradient, updates.Step.at(number, 0.01, 0))
+        updates.update_dense(actual, moments, gradient, updates.Step.at(number, 0.01, 0))
         assert not gradient.any()
-    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_field_aware_pairs_and_gradients_match_pytorch():
@@ -140,8 +140,8 @@ def test_field_aware_pairs_and_gradients_match_pytorch():
     torch.testing.assert_close(table.look_up(bags).embedded.pairs, expected, atol=1e-4, rtol=1e-4)
     upstream = torch.tensor(rng.normal(size=expected.shape)).float()
     expected.backward(upstream)
-    of_outputs = Embedded(torch.zeros(EXAMPLES), torch.zeros(EXAMPLES, FIELDS, 0), upstream)
-    gradient = table_gradient(table, bags, of_outputs)
+    grad_outputs = Embedded(torch.zeros(EXAMPLES), torch.zeros(EXAMPLES, FIELDS, 0), upstream)
+    gradient = table_gradient(table, bags, grad_outputs)
     np.testing.assert_allclose(gradient, weights.grad, atol=1e-3, rtol=1e-4)
 
 
@@ -178,9 +178,9 @@ def test_a_wide_field_reaches_only_the_linear_term():
     expected = naive_look_up(torch.tensor(table.weights), bags, needs, 4)
     torch.testing.assert_close(embedded.linear, expected["linear"])
     torch.testing.assert_close(embedded.vectors, expected["vectors"][:, :2])
-    of_wide_rows = table_gradient(table, bags, embedded)[2 * ROWS_PER_FIELD :]
-    assert of_wide_rows[:, -1].all()
-    assert not of_wide_rows[:, :-1].any()
+    grad_wide = table_gradient(table, bags, embedded)[2 * ROWS_PER_FIELD :]
+    assert grad_wide[:, -1].all()
+    assert not grad_wide[:, :-1].any()
 
 
 def test_ftrl_follows_its_paper():

@@ -333,8 +333,10 @@ def test_fcn_and_its_loss():
         net,
     )
     first, second = net.branches(embedded(E))
-    joint, *own = (-z.sigmoid().log().mean() for z in ((first + second) / 2, first, second))
-    expected = joint + sum(max(0, loss - joint) * loss for loss in own)
+    joint, *branch_losses = (
+        -z.sigmoid().log().mean() for z in ((first + second) / 2, first, second)
+    )
+    expected = joint + sum(max(0, loss - joint) * loss for loss in branch_losses)
     torch.testing.assert_close(net.loss(embedded(E), 0, torch.ones(B), torch.ones(B) / B), expected)
 
 

@@ -33,7 +33,7 @@ def _is_same(path: Path, other: Path) -> bool:
 
 
 def remove_scraps(path: Path) -> None:
-    """Those that a process left when it was killed while `replacing` this file."""
+    """Delete the scratch files left by a process that was killed while `replacing` `path`."""
     path = path.resolve()
     scraps = f".{'[0-9a-f]' * 8}.{glob.escape(path.name)}"
     for scrap in path.parent.glob(scraps):
@@ -84,7 +84,7 @@ def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[N
 
 
 def version_of(path: Path) -> bytes | None:
-    """A digest of a model file's start, which holds its history and its arrays' checksums."""
+    """Return a digest of a model file's start, which holds its history and array checksums."""
     if not path.is_file():
         return None
     with path.open("rb") as file:
@@ -92,7 +92,7 @@ def version_of(path: Path) -> bytes | None:
 
 
 def scratch_file(folder: str | None) -> IO[bytes]:
-    """A file without a name, which the system removes even if the process is killed."""
+    """Return a file without a name, which the system removes even if the process is killed."""
     try:
         return tempfile.TemporaryFile(dir=folder)
     except OSError as error:

@@ -30,7 +30,7 @@ def in_children(action: Callable[[], object]) -> None:
 
 
 def never_freed_in_children(value: object) -> None:
-    """For a library's object whose destructor joins threads: a child would hang as it exits."""
+    """Leak `value` in forked children, which would hang if its destructor joined threads."""
     alive = ref(value)  # the parent may still free it
     in_children(lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(alive())))
 

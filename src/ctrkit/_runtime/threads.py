@@ -22,27 +22,27 @@ def thread_map(
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
     """Yield `items`, making the next one while the caller works on this one."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
+        pending = pool.submit(next, items, None)
+        while (item := pending.result()) is not None:
+            pending = pool.submit(next, items, None)
             yield item
 
 
 def map_ahead(
     function: Callable[[Item], Result], items: Iterator[Item], threads: int
 ) -> Generator[Result]:
-    """`map`, with so many results being made ahead of the caller."""
+    """Like `map`, but compute up to `threads` results ahead of the caller."""
     with ThreadPoolExecutor(threads) as pool:
         submitted = (pool.submit(function, item) for item in items)
-        coming = deque(islice(submitted, threads))
-        while coming:
-            coming.extend(islice(submitted, 1))
-            yield coming.popleft().result()
+        pending = deque(islice(submitted, threads))
+        while pending:
+            pending.extend(islice(submitted, 1))
+            yield pending.popleft().result()
 
 
 def map_in_rounds(
     function: Callable[[Item], Result], items: Iterator[Item], threads: int
 ) -> Generator[Result]:
-    """`map`, making so many results at a time while the caller waits."""
+    """Like `map`, but compute `threads` results at a time while the caller waits."""
     while group := list(islice(items, threads)):
         yield from thread_map(function, group, threads)

@@ -1,4 +1,4 @@
-"""The pair term when a table row holds one vector for each field: sum_{i<j} e_ij * e_ji."""
+"""FFM's pair term, sum_{i<j} e_ij * e_ji, where an embedding holds one vector for each field."""
 
 from typing import Any
 
@@ -29,9 +29,9 @@ def _gather(
             out[j] = 0
         for entry in entries(offsets, field, b):
             start = rows[entry] * width + first * len(k)
-            coming = rows[min(entry + unsigned(1), unsigned(len(rows) - 1))] * width
+            upcoming = rows[min(entry + unsigned(1), unsigned(len(rows) - 1))] * width
             for cell in range(first * len(k), last * len(k) + _LINE - 1, _LINE):
-                prefetch(table, coming + cell)
+                prefetch(table, upcoming + cell)
             weight, is_first = weights[entry], is_new and entry == offsets[field, b]
             for i in range(last - first):
                 vector = weight * load(table, start + i * len(k), k)
@@ -53,15 +53,15 @@ def pool(table: Any, bags: Any, vector_of_field: Any, k: Any, pairs: Any, worker
             for i in range(fields):
                 part = full(0, k)
                 for j in range(i):
-                    facing = load(vectors, j * span + i * len(k), k)
-                    part += load(vectors, i * span + j * len(k), k) * facing
+                    e_ji = load(vectors, j * span + i * len(k), k)
+                    part += load(vectors, i * span + j * len(k), k) * e_ji
                 total += part
             store(pairs, b * len(k), total)
 
 
 @parallel_kernel
 def add_gradients(
-    table: Any, bags: Any, vector_of_field: Any, k: Any, of_pairs: Any, touched: Any, workers: int
+    table: Any, bags: Any, vector_of_field: Any, k: Any, grad_pairs: Any, touched: Any, workers: int
 ) -> None:
     offsets, _, weights = bags
     fields = vector_of_field.max() + 1
@@ -70,7 +70,7 @@ def add_gradients(
         first, last = fields * signed(worker) // workers, fields * signed(worker + 1) // workers
         span = (last - first) * len(k)
         vectors = np.empty((fields, span), np.float32)
-        for b in range(len(of_pairs)):
+        for b in range(len(grad_pairs)):
             _gather(table, bags, vector_of_field, k, b, first, last, vectors)
             for field in range(len(vector_of_field)):
                 i = vector_of_field[field]
@@ -79,14 +79,14 @@ def add_gradients(
                 store(vectors, i * span + (i - first) * len(k), full(0, k))
                 for entry in entries(offsets, field, b):
                     start = slots[entry + unsigned(shifts[field])] * table.shape[1]
-                    coming = slots[
+                    upcoming = slots[
                         min(entry + unsigned(1), unsigned(offsets[field, -1] - 1))
                         + unsigned(shifts[field])
                     ]
                     for cell in range(0, table.shape[1] + _LINE - 1, _LINE):
-                        prefetch(gradients, coming * table.shape[1] + cell)
-                    scale = weights[entry] * load(of_pairs, b * len(k), k)
+                        prefetch(gradients, upcoming * table.shape[1] + cell)
+                    scale = weights[entry] * load(grad_pairs, b * len(k), k)
                     for j in range(fields):
-                        facing = load(vectors, j * span + (i - first) * len(k), k)
+                        e_ji = load(vectors, j * span + (i - first) * len(k), k)
                         at = start + j * len(k)
-                        store(gradients, at, load(gradients, at, k) + scale * facing)
+                        store(gradients, at, load(gradients, at, k) + scale * e_ji)

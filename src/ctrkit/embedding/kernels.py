@@ -1,6 +1,6 @@
-"""The table's forward and backward passes on the processor.
+"""The embedding table's forward and backward passes on the CPU.
 
-A table row is a vector of size k, then a first-order weight if the model has one. An output
+An embedding is a vector of size k, then a first-order weight if the model has one. An output
 that the model does not need is passed with no columns. No result depends on the thread count.
 """
 
@@ -13,7 +13,7 @@ from ctrkit._runtime.jit import inline, kernel, parallel_kernel, signed, unsigne
 from ctrkit._runtime.simd import full, load, prefetch, store
 
 _STRIP = 64  # examples whose outputs stay in cache while every field is added to them
-_AHEAD = 16  # entries between asking for a row and using it
+_AHEAD = 16  # entries between prefetching an embedding and using it
 
 
 @inline
@@ -50,9 +50,9 @@ def pool(
             for b in range(first, last):
                 first_order, total, cross = np.float32(0), full(0, k), full(0, k)
                 for entry in entries(offsets, field, b):
-                    coming = rows[min(entry + unsigned(_AHEAD), unsigned(len(rows) - 1))] * width
-                    prefetch(table, coming)
-                    prefetch(table, coming + width - 1)
+                    upcoming = rows[min(entry + unsigned(_AHEAD), unsigned(len(rows) - 1))] * width
+                    prefetch(table, upcoming)
+                    prefetch(table, upcoming + width - 1)
                     row, weight = rows[entry], weights[entry]
                     first_order += weight * table[unsigned(row), unsigned(width - 1)]
                     if is_paired or has_vector:
@@ -71,18 +71,21 @@ def pool(
 
 
 @kernel
-def _fields_of(worker: int, owners: Any, workers: int) -> Any:
-    return np.array([field for field, owner in enumerate(owners) if owner % workers == worker])
+def _fields_of(worker: int, vocabularies: Any, workers: int) -> Any:
+    """Fields that share a vocabulary go to one worker, so that no two write to one embedding."""
+    return np.flatnonzero(vocabularies % workers == worker)
 
 
 @parallel_kernel
-def find_distinct(bags: Any, owners: Any, slot_of_row: Any, touched: Any, workers: int) -> None:
-    """Give each distinct row of the batch a slot, and each entry its row's slot."""
+def find_distinct(
+    bags: Any, vocabularies: Any, slot_of_row: Any, touched: Any, workers: int
+) -> None:
+    """Give each distinct embedding of the batch a slot, and record each entry's slot."""
     offsets, rows, _ = bags
     starts, ends, distinct, shifts, slots, _ = touched
     for worker in prange(workers):
-        mine = _fields_of(signed(worker), owners, workers)
-        for field in mine:
+        fields = _fields_of(signed(worker), vocabularies, workers)
+        for field in fields:
             last, end, shift = offsets[field, -1], starts[field], shifts[field]
             for entry in range(offsets[field, 0], last):
                 prefetch(slot_of_row, rows[unsigned(min(entry + 2 * _AHEAD, last - 1))])
@@ -94,7 +97,7 @@ def find_distinct(bags: Any, owners: Any, slot_of_row: Any, touched: Any, worker
                     end += 1
                 slots[unsigned(entry + shift)] = slot
             ends[field] = end
-        for field in mine:
+        for field in fields:
             for at in range(starts[field], ends[field]):
                 slot_of_row[unsigned(distinct[unsigned(at)])] = -1
 
@@ -106,40 +109,41 @@ def add_gradients(
     layout: Any,
     k: Any,
     sums: Any,
-    of_linear: Any,
-    of_vectors: Any,
-    of_pairs: Any,
-    owners: Any,
+    grad_linear: Any,
+    grad_vectors: Any,
+    grad_pairs: Any,
+    vocabularies: Any,
     touched: Any,
     workers: int,
 ) -> None:
-    """Add to each touched row's gradient, given the gradients of what `pool` made."""
+    """Add to the gradients of the touched embeddings, given those of the outputs of `pool`."""
     offsets, rows, weights = bags
     _, _, _, shifts, slots, gradients = touched
     vector_of_field, paired = layout
     examples, width = offsets.shape[1] - 1, table.shape[1]
     for worker in prange(workers):
-        mine = _fields_of(signed(worker), owners, workers)
-        for task in range(len(mine) * ((examples + _STRIP - 1) // _STRIP)):
-            first, field = task // len(mine) * _STRIP, mine[task % len(mine)]
+        fields = _fields_of(signed(worker), vocabularies, workers)
+        for task in range(len(fields) * ((examples + _STRIP - 1) // _STRIP)):
+            first, field = task // len(fields) * _STRIP, fields[task % len(fields)]
             column, shift = vector_of_field[field] * len(k), shifts[field]
-            has_vector = of_vectors.size > 0 and column >= 0
+            has_vector = grad_vectors.size > 0 and column >= 0
             is_paired = sums.size > 0 and paired[field]
             for b in range(first, min(first + _STRIP, examples)):
-                of_vector = of_pair = total = full(0, k)
+                grad_vector = grad_pair = total = full(0, k)
                 if has_vector:
-                    prefetch(of_vectors, (b + _STRIP) * of_vectors.shape[1] + column)
-                    of_vector = load(of_vectors, b * of_vectors.shape[1] + column, k)
+                    prefetch(grad_vectors, (b + _STRIP) * grad_vectors.shape[1] + column)
+                    grad_vector = load(grad_vectors, b * grad_vectors.shape[1] + column, k)
                 if is_paired:
-                    of_pair, total = load(of_pairs, b * len(k), k), load(sums, b * len(k), k)
+                    grad_pair, total = load(grad_pairs, b * len(k), k), load(sums, b * len(k), k)
                 for entry in entries(offsets, field, b):
                     weight, slot = weights[entry], slots[entry + unsigned(shift)]
-                    if of_linear.size:
-                        change = weight * of_linear[unsigned(b), 0]
+                    if grad_linear.size:
+                        change = weight * grad_linear[unsigned(b), 0]
                         gradients[unsigned(slot), unsigned(width - 1)] += change
-                    gradient = of_vector
+                    gradient = grad_vector
                     if is_paired:
-                        gradient += of_pair * (total - weight * load(table, rows[entry] * width, k))
+                        others = total - weight * load(table, rows[entry] * width, k)
+                        gradient += grad_pair * others
                     if is_paired or has_vector:
                         at = slot * width
                         store(gradients, at, load(gradients, at, k) + weight * gradient)

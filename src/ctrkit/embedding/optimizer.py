@@ -1,4 +1,4 @@
-"""Sparse training of the table: only the rows in a batch are read or written."""
+"""The sparse optimizer on the CPU, which reads and writes only the embeddings in a batch."""
 
 from typing import NamedTuple
 
@@ -13,14 +13,14 @@ from ctrkit.features.bags import Bags
 
 
 class Touched(NamedTuple):
-    """A batch's distinct rows. Field `f` has the slots from `starts[f]` up to `ends[f]`."""
+    """A batch's distinct embeddings. Field `f` has the slots from `starts[f]` up to `ends[f]`."""
 
     starts: np.ndarray
     ends: np.ndarray
-    rows: np.ndarray  # of each slot
+    rows: np.ndarray  # each slot's index in the embedding table
     shifts: np.ndarray  # entry `e` of field `f` has the slot `slots[e + shifts[f]]`
     slots: np.ndarray
-    gradients: np.ndarray  # of each slot; zero between steps
+    gradients: np.ndarray  # one for each slot; zero between steps
 
 
 class TableGradients:
@@ -29,7 +29,7 @@ class TableGradients:
         self._reserve(0)
 
     def touch(self, bags: Bags) -> Touched:
-        """Begin a step on these bags."""
+        """Begin a step, and return the distinct embeddings of `bags`."""
         entries = bags.offsets[:, -1] - bags.offsets[:, 0]
         ends = entries.cumsum()
         if ends[-1] > len(self._rows):
@@ -37,23 +37,23 @@ class TableGradients:
         starts = ends - entries
         shifts = starts - bags.offsets[:, 0]
         touched = Touched(starts, ends, self._rows, shifts, self._slots, self._gradients)
-        owners, workers = self.table.owners, numba.get_num_threads()
-        kernels.find_distinct(tuple(bags), owners, self._slot_of_row, tuple(touched), workers)
+        table, workers = self.table, numba.get_num_threads()
+        kernels.find_distinct(tuple(bags), table.owners, self._slot_of_row, tuple(touched), workers)
         return touched
 
-    def add_gradients(self, touched: Touched, lookup: Lookup, of_outputs: Embedded) -> None:
-        """Take in the gradients of a lookup of the step's bags, or of a slice of them."""
+    def add_gradients(self, touched: Touched, lookup: Lookup, grad_outputs: Embedded) -> None:
+        """Backpropagate through a lookup of the step's bags, or of a slice of them."""
         table, bags, workers = self.table, lookup.bags, numba.get_num_threads()
-        of_parts = [part.contiguous().numpy().reshape(bags.examples, -1) for part in of_outputs]
+        grads = [part.contiguous().numpy().reshape(bags.examples, -1) for part in grad_outputs]
         inputs, k = (table.weights, tuple(bags)), lanes(table.dim)
         kernels.add_gradients(
-            *inputs, table.layout, k, lookup.sums, *of_parts, table.owners, tuple(touched), workers
+            *inputs, table.layout, k, lookup.sums, *grads, table.owners, tuple(touched), workers
         )
         if table.needs.field_aware:
-            # Its workers share out the vectors, which is safe only while no rows are shared.
+            # Its workers split the fields among them, which races if two share a vocabulary.
             workers = workers if len(set(table.owners)) == len(table.owners) else 1
             field_aware.add_gradients(
-                *inputs, table.layout[0], k, of_parts[2], tuple(touched), workers
+                *inputs, table.layout[0], k, grads[2], tuple(touched), workers
             )
 
     def _reserve(self, entries: int) -> None:
@@ -73,6 +73,6 @@ class TableOptimizer(TableGradients):
         updates.update_rows(*state, tuple(touched), step, self._ftrl, numba.get_num_threads())
 
     def update_rows(self, rows: Tensor, gradients: Tensor, step: updates.Step) -> None:
-        """The rows are distinct."""
-        start, end, own = np.zeros(1, np.int64), np.array([len(rows)]), rows.int().numpy()
-        self.update(Touched(start, end, own, start, own, gradients.numpy()), step)
+        """Update the embeddings with these indices, which must be distinct."""
+        start, end, indices = np.zeros(1, np.int64), np.array([len(rows)]), rows.int().numpy()
+        self.update(Touched(start, end, indices, start, indices, gradients.numpy()), step)

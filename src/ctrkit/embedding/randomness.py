@@ -10,11 +10,11 @@ import torch
 from ctrkit._runtime.forking import in_children
 
 _GENERATOR = ContextVar("generator", default=torch.default_generator)
-_lending = threading.RLock()
+_global_lock = threading.RLock()
 
 
 def generator() -> torch.Generator:
-    """The CPU generator of this thread's training. Outside of one, it is PyTorch's global one."""
+    """Return the CPU generator of this thread's training run, or else PyTorch's global one."""
     return _GENERATOR.get()
 
 
@@ -31,10 +31,10 @@ def using_generator(source: torch.Generator) -> Iterator[None]:
 def as_global_generator() -> Iterator[None]:
     """Let code that takes no generator, such as `nn.Linear`, draw from this thread's.
 
-    Threads take turns here, so keep it short.
+    It holds a process-wide lock, so keep the block short.
     """
     source, shared = generator(), torch.default_generator
-    with _lending, using_generator(shared):
+    with _global_lock, using_generator(shared):
         before = shared.get_state()
         shared.set_state(source.get_state())
         try:
@@ -47,8 +47,8 @@ def as_global_generator() -> Iterator[None]:
 
 def _renew_lock() -> None:
     # A fork cannot wait for this lock: its holder may be waiting for Numba's, which a fork takes.
-    global _lending
-    _lending = threading.RLock()
+    global _global_lock
+    _global_lock = threading.RLock()
 
 
 in_children(_renew_lock)

@@ -1,4 +1,4 @@
-"""Adam, for the table's touched rows and for the network's dense weights; and FTRL."""
+"""CPU kernels for sparse Adam and FTRL on the embeddings, and dense Adam on the network."""
 
 from typing import Any, NamedTuple
 
@@ -9,19 +9,19 @@ from ctrkit._runtime.jit import inline, parallel_kernel, signed, unsigned
 from ctrkit._runtime.simd import prefetch
 
 BETA1, BETA2, _EPSILON = 0.9, 0.999, 1e-8
-# Moments that decay for long would become subnormal, which some processors handle very slowly.
+# Moments that decay for long would become subnormal, which some CPUs handle very slowly.
 _NEGLIGIBLE = np.float32(1e-30)
 _AHEAD = 6
 _DENSE_BLOCK = 4096
 
 
 class Step(NamedTuple):
-    """The rate and epsilon have Adam's bias correction folded in. On a GPU these are tensors."""
+    """One step's hyperparameters, with Adam's bias correction folded in. Tensors on a GPU."""
 
     number: Any
-    rate: Any
+    rate: Any  # the learning rate
     epsilon: Any
-    penalty: Any
+    penalty: Any  # the L2 penalty
 
     @classmethod
     def at(cls, number: Any, rate: Any, penalty: float) -> "Step":
@@ -42,7 +42,7 @@ class Ftrl(NamedTuple):
 
 
 def ftrl_update(gradient: Any, weight: Any, z: Any, n: Any, step: Any, ftrl: Any) -> Any:
-    """The new weight and its two accumulators, of numbers or of tensors."""
+    """Return the new weight and its two accumulators. Takes numbers or tensors."""
     gradient = gradient * ftrl.batch_size
     root = (n + gradient**2) ** 0.5
     z = z + gradient - (root - n**0.5) / ftrl.alpha * weight
@@ -56,7 +56,7 @@ _ftrl = inline(ftrl_update)
 
 @inline
 def _adam(gradient: Any, mean: Any, square: Any, step: Any) -> tuple[Any, Any, Any]:
-    """The change in a weight, and its two new moments."""
+    """Return the change in a weight, and its two new moments."""
     mean += np.float32(1 - BETA1) * (gradient - mean)
     square += np.float32(1 - BETA2) * (gradient * gradient - square)
     mean = mean if abs(mean) > _NEGLIGIBLE else np.float32(0)
@@ -68,10 +68,10 @@ def _adam(gradient: Any, mean: Any, square: Any, step: Any) -> tuple[Any, Any, A
 def update_rows(
     table: Any, moments: Any, last_steps: Any, touched: Any, step: Any, ftrl: Any, workers: int
 ) -> None:
-    """Step the touched rows and clear their gradients.
+    """Update the touched embeddings and clear their gradients.
 
-    A row pays the penalty for every step since it was last touched, so that the penalty acts
-    on the whole table at the cost of a sparse update.
+    The L2 penalty is lazy: an embedding is penalised for every step since it was last touched,
+    which regularises the whole table at the cost of a sparse update.
     """
     starts, ends, distinct, _, _, gradients = touched
     width = table.shape[1]
@@ -81,12 +81,12 @@ def update_rows(
             first = starts[field] + count * worker // workers
             last = starts[field] + count * (worker + 1) // workers
             for slot in range(first, last):
-                coming = signed(distinct[unsigned(min(slot + _AHEAD, last - 1))])
-                prefetch(last_steps, coming)
+                upcoming = signed(distinct[unsigned(min(slot + _AHEAD, last - 1))])
+                prefetch(last_steps, upcoming)
                 for cell in range(0, min(width, 48) + 15, 16):
-                    prefetch(table, coming * width + min(cell, width - 1))
+                    prefetch(table, upcoming * width + min(cell, width - 1))
                 for cell in range(0, min(2 * width, 48) + 15, 16):
-                    prefetch(moments, coming * 2 * width + min(cell, 2 * width - 1))
+                    prefetch(moments, upcoming * 2 * width + min(cell, 2 * width - 1))
                 row, at = unsigned(distinct[unsigned(slot)]), unsigned(slot)
                 penalty = step.penalty * np.float32(step.number - last_steps[row])
                 last_steps[row] = step.number
@@ -111,7 +111,7 @@ def update_rows(
 
 @parallel_kernel
 def update_dense(weights: Any, moments: Any, gradients: Any, step: Any) -> None:
-    """Step every weight and clear its gradient."""
+    """Update every weight and clear its gradient."""
     for block in prange((len(weights) + _DENSE_BLOCK - 1) // _DENSE_BLOCK):
         last = min((block + 1) * _DENSE_BLOCK, len(weights))
         for at in range(unsigned(block * _DENSE_BLOCK), unsigned(last)):

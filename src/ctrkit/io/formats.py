@@ -1,4 +1,4 @@
-"""Telling a file's format by its content."""
+"""Detecting a file's format from its content."""
 
 import shutil
 import sys
@@ -17,7 +17,7 @@ from ctrkit.io.text import TextFile, line_naming
 
 
 def open_part(path: Path, expected: Expected, encoding: str, last: Part | None = None) -> Part:
-    """`last` is the part before it, which it probably resembles."""
+    """Open a file or stream. `last` is the previous part, whose dialect it probably shares."""
     if not is_stream(path):
         return _open_file(path, str(path), expected, encoding, last)
     # A stream is read twice, to infer the columns and to parse them, so it needs a copy.

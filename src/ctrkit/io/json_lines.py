@@ -54,7 +54,7 @@ class JsonLinesFile(Part):
 
 
 def _nested(text: pa.Array) -> pa.Array:
-    """Arrays as lists and objects as maps, if the column holds nothing else."""
+    """Parse a column of JSON arrays as lists, or of objects as maps; leave any other as text."""
     filled = text.drop_null()
     opening = filled[0].as_py()[:1] if len(filled) else ""
     if opening in _NESTED and not pc.starts_with(filled, opening).false_count:

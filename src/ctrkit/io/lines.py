@@ -18,8 +18,8 @@ from ctrkit.errors import DataError, SettingsError
 from ctrkit.io.part import MAX_BYTES
 
 Parsed = TypeVar("Parsed")
-_MOST_THREADS = 4
-MOST_TITLE_LINES = 20
+_MAX_THREADS = 4
+MAX_TITLE_LINES = 20
 _HEAD_CHARACTERS = 1 << 15
 _BLOCK_CHARACTERS = 1 << 22
 
@@ -33,7 +33,7 @@ class Lines:
             raise SettingsError(f"encoding: {encoding!r} is not a known encoding") from None
 
     def __iter__(self) -> Iterator[str]:
-        """Slowly, but naming the line of any fault."""
+        """Yield the lines one by one, which is slow, but lets an error name its line."""
         number = 0
         with self._open(newline="") as text:
             while line := text.readline(MAX_BYTES):
@@ -54,7 +54,7 @@ class Lines:
         for line in self:
             lines.append(line)
             size += len(line)
-            if size > _HEAD_CHARACTERS and len(lines) > MOST_TITLE_LINES:
+            if size > _HEAD_CHARACTERS and len(lines) > MAX_TITLE_LINES:
                 break
         if not any(line.strip() for line in lines):
             raise DataError(f"{self.name} is empty")
@@ -63,12 +63,12 @@ class Lines:
     def parsed(
         self, parse: Callable[[np.ndarray, pa.Array], Parsed], most: int = _BLOCK_CHARACTERS
     ) -> Iterator[Parsed]:
-        """`parse` of each block's line numbers and lines, several blocks at a time."""
-        threads = min(pa.cpu_count(), _MOST_THREADS)
+        """Yield `parse(line numbers, lines)` for each block, computed on several threads."""
+        threads = min(pa.cpu_count(), _MAX_THREADS)
         return map_ahead(lambda block: parse(*block), self._blocks(most), threads)
 
     def _blocks(self, most: int) -> Iterator[tuple[np.ndarray, pa.Array]]:
-        """Up to `most` lines at a time, with their numbers. Blank lines and # comments go."""
+        """Yield up to `most` numbered lines at a time, skipping blank lines and # comments."""
         first = 1
         with self._open(newline=None) as text:
             while block := text.read(_BLOCK_CHARACTERS) + text.readline(MAX_BYTES):
@@ -80,7 +80,7 @@ class Lines:
                 first += len(lines)
 
     def place(self, row: int) -> str:
-        """Of a line that `parsed` passes on."""
+        """Return the file and line number of a data row, counted as `parsed` yields them."""
         for numbers, _ in self._blocks(_BLOCK_CHARACTERS):
             if row < len(numbers):
                 break

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ctrkit.errors import DataError
 
 MAX_COLUMNS = 10_000
-# Of a line of text or a cell. A line has to fit in one of the 32 blocks that Arrow reads ahead.
+# The longest line or cell. A line has to fit in one of the 32 blocks that Arrow reads ahead.
 MAX_BYTES = 2 << 20
 BLOCK_CELLS = 1 << 20
 
@@ -36,7 +36,7 @@ class Part(ABC):
     columns: list[str]
     # The columns that the format itself marks as "label", "weight" or "ignored".
     roles: Mapping[str, str] = {}
-    partitions: Collection[str] = ()  # the columns that its folders' names add
+    partitions: Collection[str] = ()  # the columns that Hive-style folder names add
     # Whether a row names only the columns that it fills. `batches` then takes any name.
     omits_empty = False
     _start: int = 0
@@ -46,7 +46,7 @@ class Part(ABC):
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
 
     def cut_near(self, fraction: float) -> int | None:
-        """A place inside it for `between`, if it can be cut about so far along."""
+        """Return a split point for `between` near this fraction of the part, or None."""
         return None
 
     def between(self, start: int, stop: int | None) -> "Part":
@@ -55,7 +55,7 @@ class Part(ABC):
         return piece
 
     def place(self, row: int) -> str:
-        """Where a user finds the data row with this index."""
+        """Return the location of the data row with this index, for an error message."""
         return f"{self.name}, row {row} (from 0)"
 
 

@@ -12,7 +12,7 @@ STANDARD_INPUT = Path("-")
 
 
 def data_paths(data: Any) -> list[Path]:
-    """None if `data` is a table."""
+    """Return the files that `data` names, or an empty list if it is a table in memory."""
     if isinstance(data, str | PathLike):
         data = [data]
     if not isinstance(data, list | tuple) or all(isinstance(row, Mapping) for row in data):

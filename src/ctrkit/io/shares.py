@@ -1,4 +1,4 @@
-"""Dividing the input among processes: each gets a run of its bytes, cut where a format allows."""
+"""Sharding the input for distributed training: each rank reads one contiguous byte range."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from ctrkit.io.part import Part
 
 
 def share_of(parts: Sequence[Part], sizes: Sequence[int], rank: int, ranks: int) -> list[Part]:
-    """In the order of the ranks, the shares are all the rows in their order."""
+    """Return one rank's shard. Joined in rank order, the shards are the input in its order."""
     total, start, pieces = sum(sizes), 0, []
     for part, size in zip(parts, sizes, strict=True):
         fractions = [(total * other / ranks - start) / max(size, 1) for other in range(ranks + 1)]
@@ -18,7 +18,7 @@ def share_of(parts: Sequence[Part], sizes: Sequence[int], rank: int, ranks: int)
 
 
 def _cut(part: Part, fractions: Sequence[float]) -> int | None:
-    """The first of these places at which the part can be cut; 0 is its start, and None its end."""
+    """Return the first usable split point of these; 0 is the part's start, and None its end."""
     for fraction in fractions:
         if fraction <= 0:
             return 0

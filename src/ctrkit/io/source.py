@@ -28,23 +28,23 @@ class Block:
 
     batch: pa.RecordBatch
     parts: Sequence[Part]
-    owners: np.ndarray  # each row's place in `parts`; they never fall
-    positions: np.ndarray  # of the rows in their part
+    part_indices: np.ndarray  # each row's index in `parts`, in ascending order
+    positions: np.ndarray  # each row's index within its part
 
     def place(self, row: int) -> str:
-        return self.parts[self.owners[row]].place(int(self.positions[row]))
+        return self.parts[self.part_indices[row]].place(int(self.positions[row]))
 
     def total_by_part(self, amounts: np.ndarray) -> dict[str, int]:
-        """`amounts` has an integer for each row."""
-        starts = np.flatnonzero(np.diff(self.owners, prepend=-1))
-        names = (self.parts[owner].name for owner in self.owners[starts])
+        """Sum `amounts`, which has an integer for each row, by the name of the row's part."""
+        starts = np.flatnonzero(np.diff(self.part_indices, prepend=-1))
+        names = (self.parts[index].name for index in self.part_indices[starts])
         totals = Counter[str]()
         for name, total in zip(names, np.add.reduceat(amounts, starts).tolist(), strict=True):
             totals[name] += total
         return totals
 
     def without_blank_rows(self) -> "Block":
-        """Spreadsheets leave rows of bare separators."""
+        """Drop the rows of bare separators that spreadsheets leave."""
         if not all(column.null_count for column in self.batch.columns):
             return self
         return self.filter(np.any([column.is_valid() for column in self.batch.columns], axis=0))
@@ -52,7 +52,9 @@ class Block:
     def filter(self, kept: np.ndarray) -> "Block":
         if kept.all():
             return self
-        return Block(self.batch.filter(kept), self.parts, self.owners[kept], self.positions[kept])
+        return Block(
+            self.batch.filter(kept), self.parts, self.part_indices[kept], self.positions[kept]
+        )
 
 
 class Source:
@@ -71,7 +73,7 @@ class Source:
         limit_columns(self.name, len(self.columns))
 
     def share(self, rank: int, ranks: int) -> "Source":
-        """The same columns, but only one process's rows."""
+        """Return a source with the same columns, but only one rank's rows."""
         if ranks == 1:
             return self
         if not self._paths or any(map(is_stream, self._paths)):
@@ -89,19 +91,19 @@ class Source:
         return _required(names, self.name, self.columns)
 
     def blocks(self, columns: Sequence[str]) -> Iterator[Block]:
-        spellings = [self._spelled_in(part, columns) for part in self.parts]
+        resolved = [self._resolved_in(part, columns) for part in self.parts]
 
         def read() -> Iterator[Block]:
-            for owner, (part, names) in enumerate(zip(self.parts, spellings, strict=True)):
+            for index, (part, names) in enumerate(zip(self.parts, resolved, strict=True)):
                 row = 0
                 for batch in filter(len, part.batches(names)):
-                    places = np.full(len(batch), owner), np.arange(row, row + len(batch))
+                    places = np.full(len(batch), index), np.arange(row, row + len(batch))
                     yield Block(batch.rename_columns(list(columns)), self.parts, *places)
                     row += len(batch)
 
         return read_ahead(_coalesced(read()))
 
-    def _spelled_in(self, part: Part, names: Sequence[str]) -> list[str]:
+    def _resolved_in(self, part: Part, names: Sequence[str]) -> list[str]:
         if not part.omits_empty:
             return _required(names, part.name, part.columns)
         if not isinstance(part, SparseFile):
@@ -111,12 +113,12 @@ class Source:
         # An absent namespace is an empty one, unless the file is of another layout altogether.
         features = set(names) - self.roles.keys()
         if features and features.isdisjoint(self.columns):
-            raise DataError(_lacks(self.name, list(names), self.columns))
+            raise DataError(_missing_message(self.name, list(names), self.columns))
         return list(names)
 
 
 def _coalesced(blocks: Iterator[Block]) -> Iterator[Block]:
-    """Each block costs milliseconds downstream, however few its rows."""
+    """Merge small blocks, since each costs milliseconds downstream, however few its rows."""
     for _, alike in groupby(blocks, lambda block: block.batch.schema):
         pending, size = [], 0
         for block in alike:
@@ -131,13 +133,14 @@ def _coalesced(blocks: Iterator[Block]) -> Iterator[Block]:
 def _joined(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
-    owners, positions = zip(*((block.owners, block.positions) for block in blocks), strict=True)
+    part_indices = np.concatenate([block.part_indices for block in blocks])
+    positions = np.concatenate([block.positions for block in blocks])
     batch = pa.concat_batches([block.batch for block in blocks])
-    return Block(batch, blocks[0].parts, np.concatenate(owners), np.concatenate(positions))
+    return Block(batch, blocks[0].parts, part_indices, positions)
 
 
 def spellings_in(names: Sequence[str], columns: list[str]) -> dict[str, str | None]:
-    """Each name as the columns spell it: exactly, or else in another letter case."""
+    """Map each name to the column that matches it exactly, or else in another letter case."""
     spelling = {column.casefold(): column for column in columns}
     spelling |= {column: column for column in columns}
     return {name: spelling.get(name) or spelling.get(name.casefold()) for name in names}
@@ -146,11 +149,11 @@ def spellings_in(names: Sequence[str], columns: list[str]) -> dict[str, str | No
 def _required(names: Sequence[str], where: str, columns: list[str]) -> list[str]:
     found = spellings_in(names, columns)
     if missing := [name for name, column in found.items() if column is None]:
-        raise DataError(_lacks(where, missing, columns))
+        raise DataError(_missing_message(where, missing, columns))
     return [found[name] or name for name in names]
 
 
-def _lacks(where: str, missing: list[str], columns: list[str]) -> str:
+def _missing_message(where: str, missing: list[str], columns: list[str]) -> str:
     return f"{where} has no column {listing(missing)}; it has {listing(columns)}"
 
 

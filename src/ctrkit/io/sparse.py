@@ -29,7 +29,7 @@ _SHOWN_CHARACTERS = 2000  # of a line, to tell its format by
 
 
 def sparse_dialect(lines: Lines, expected: Expected) -> int | None:
-    """Judged by the first line that holds a feature. A table's header never looks like one."""
+    """Return the sparse format of the first line that holds a feature, or None for a table."""
     filled = (line.strip() for line in lines.head if line.strip() and line.lstrip()[0] != "#")
     line = next((line for line in filled if not re.fullmatch(_NUMBER, line[:40])), "")
     line = line[:_SHOWN_CHARACTERS]
@@ -94,9 +94,9 @@ class SparseFile(Part):
             ) from None
 
     def _group_names(self, found: Tokens) -> tuple[list[str], np.ndarray]:
-        """The distinct names, and each group's place among them."""
-        spelled = strings(found.data, found.groups[:, 1], found.groups[:, 2])
-        coded = spelled.fill_null(_UNNAMED).dictionary_encode()
+        """Return the distinct names, and each group's index among them."""
+        text = strings(found.data, found.groups[:, 1], found.groups[:, 2])
+        coded = text.fill_null(_UNNAMED).dictionary_encode()
         names = coded.dictionary.to_pylist()
         if self._dialect == VOWPAL_WABBIT:
             names = [f"|{name}" if name in _HEADS else name for name in names]
@@ -127,7 +127,7 @@ class SparseFile(Part):
                 yield name, pa.ListArray.from_arrays(offsets, items[end - count : end])
 
     def _values(self, found: Tokens, spans: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        """The number after each span's colon, or 1."""
+        """Return the number after each span's colon, or 1 where there is none."""
         text = strings(found.data, spans[:, 2] + 1, spans[:, 3])
         try:
             return np.asarray(text.cast(pa.float32()).fill_null(1))

@@ -13,13 +13,13 @@ _STARTING = fork_safe(threading.Lock())
 
 
 def connect() -> Any:
-    """A connection for one thread."""
+    """Return a connection, which only one thread may use."""
     with _STARTING:
         return _database(os.getpid()).cursor()
 
 
 def select(expression: str, cells: pa.Array, *parameters: Any) -> pa.Array:
-    """The expression's value for each `cell`."""
+    """Return the value of an SQL expression for each `cell`."""
     with connect() as database:
         database.register("cells", pa.table({"cell": cells}))
         result = database.sql(f"SELECT {expression} FROM cells", params=parameters or None)
@@ -28,7 +28,7 @@ def select(expression: str, cells: pa.Array, *parameters: Any) -> pa.Array:
 
 @cache
 def _database(process: int) -> Any:
-    """One for each process: a forked child has none of the threads of its parent's."""
+    """Open one database for each process: a forked child has none of its parent's threads."""
     import duckdb
 
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}

@@ -1,7 +1,7 @@
 """Inputs that carry their own types: Parquet and Arrow files, and tables in memory."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -71,7 +71,6 @@ class ArrowFile(Part):
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         size = block_rows(columns)
         with _reading(self.name), pa.OSFile(str(self._path)) as file:
-            stored: Iterable[pa.RecordBatch]
             stored = reader = self._open(file)
             if isinstance(reader, pa.ipc.RecordBatchFileReader):
                 stored = map(reader.get_batch, range(reader.num_record_batches))
@@ -150,7 +149,7 @@ def as_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
 
 
 def _as_pairs(value: Any) -> Any:
-    """Left to itself, Arrow would make a field of every key in the column."""
+    """Return a dict as key-value pairs, or Arrow would make a struct field of every key."""
     if value is None or isinstance(value, float):
         return None
     return [(str(key), None if item is None else str(item)) for key, item in dict(value).items()]

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from ctrkit.errors import DataError
-from ctrkit.io.lines import MOST_TITLE_LINES, Lines
+from ctrkit.io.lines import MAX_TITLE_LINES, Lines
 from ctrkit.io.part import MAX_BYTES, Expected, Part, limit_columns
 from ctrkit.io.sql import connect
 
@@ -89,18 +89,18 @@ class TextFile(Part):
             raise DataError(self._explain(error)) from None
 
     def cut_near(self, fraction: float) -> int | None:
-        """The start of a line, unless a quoted cell may be open there."""
+        """Return the byte offset of a line start, or None if a quoted cell may be open there."""
         with pa.input_stream(self._file.path) as file:
             if not file.seekable() or self._file.encoding != "utf-8":
                 return None
             wanted = int(fraction * file.size())
             start = max(wanted - MAX_BYTES, 0)
             before, after = file.read_at(wanted - start, start), file.read_at(MAX_BYTES, wanted)
-        rest, _, coming = after.partition(b"\n")
+        rest, _, following = after.partition(b"\n")
         lines = (before + rest).split(b"\n")[bool(start) :]
         is_open = self._quoted and any(line.count(b'"') % 2 for line in lines)
         # Arrow wants a row in each piece.
-        has_rows = coming.strip() and any(map(bytes.strip, lines[self._header_end :]))
+        has_rows = following.strip() and any(map(bytes.strip, lines[self._header_end :]))
         return wanted + len(rest) + 1 if has_rows and not is_open else None
 
     def place(self, row: int) -> str:
@@ -108,21 +108,21 @@ class TextFile(Part):
         with self._file.path.open("rb") as file:
             starts = accumulate(map(len, file), initial=0)
             skipped = sum(1 for _ in takewhile(self._start.__gt__, starts))
-        own = (start for start, _ in self._data_records() if start > skipped)
-        line = next(islice(own, row, None))
+        lines = (start for start, _ in self._data_records() if start > skipped)
+        line = next(islice(lines, row, None))
         return f"{self.name}, line {line}"
 
     def _shared_with(self, head: list[str], expected: Expected) -> _Dialect | None:
-        """Sniffing takes longer than reading a small file, so one that starts alike skips it."""
-        own, (delimiter, _, seems_headed) = self._file.head[self._title_lines], self._dialect
-        is_as_wide = 0 < own.count(delimiter) == head[0].count(delimiter)
-        is_alike = is_as_wide and (expected.positional or head[0] == own)
+        """Return this file's dialect if `head` starts alike, which spares the slow sniffer."""
+        first, (delimiter, _, seems_headed) = self._file.head[self._title_lines], self._dialect
+        is_as_wide = 0 < first.count(delimiter) == head[0].count(delimiter)
+        is_alike = is_as_wide and (expected.positional or head[0] == first)
         # Between tabs, a quote may be syntax or text.
         is_clear = delimiter != "\t" or not any('"' in line for line in head)
         return (delimiter, True, seems_headed) if is_alike and is_clear else None
 
     def _records(self) -> Iterator[tuple[int, int, list[str]]]:
-        """Each record below the title, with the lines it starts and ends on."""
+        """Yield the first line, last line and cells of each record below the title."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
         reader = csv.reader(
             islice(self._file, self._title_lines, None),
@@ -166,9 +166,9 @@ class TextFile(Part):
 
 
 def line_naming(names: Sequence[str], lines: list[str]) -> int | None:
-    """The first line near the top that holds most of `names`. Anything above it is a title."""
+    """Return the index of the first line with most of `names`. Lines above it are a title."""
     wanted = {name.casefold() for name in names}
-    for number, line in enumerate(lines[:MOST_TITLE_LINES]):
+    for number, line in enumerate(lines[:MAX_TITLE_LINES]):
         cells = {cell.strip().strip('"').casefold() for cell in re.split("[,;|\t]", line)}
         if len(cells & wanted) > len(wanted) / 2:
             return number

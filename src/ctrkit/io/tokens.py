@@ -43,7 +43,7 @@ def tokenize(lines: pa.Array, dialect: int) -> Tokens:
 
 
 def strings(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
-    """Null where a span is empty."""
+    """Return the spans as Arrow strings, with null for an empty span."""
     lengths = np.maximum(ends - starts, 0)
     offsets = np.zeros(len(lengths) + 1, np.int32)
     np.cumsum(lengths, dtype=np.int32, out=offsets[1:])
@@ -63,7 +63,7 @@ def _gather(data: Any, starts: Any, offsets: Any, text: Any) -> None:
 
 @kernel
 def _cut(data: Any, bounds: Any, dialect: int, heads: Any, groups: Any, items: Any) -> Any:
-    """The counts of groups and items; and the line, start and end of a bad token, or -1."""
+    """Return the counts of groups and items, then a bad token's line (or -1), start and end."""
     group = item = 0
     for line in range(len(heads)):
         end, stop, first_group, place = bounds[line], bounds[line + 1], group, 0
@@ -71,7 +71,7 @@ def _cut(data: Any, bounds: Any, dialect: int, heads: Any, groups: Any, items: A
             start, first, last, end = _next_token(data, end, stop, dialect == VOWPAL_WABBIT)
             if start == stop or (data[start] == _HASH and dialect != VOWPAL_WABBIT):
                 break
-            is_sound, begins_group = last != end - 1, True
+            is_valid, begins_group = last != end - 1, True
             name, scale_end, value = (start, first), first, (first + 1, last)
             if dialect == VOWPAL_WABBIT:
                 if data[start] == _BAR:
@@ -80,30 +80,30 @@ def _cut(data: Any, bounds: Any, dialect: int, heads: Any, groups: Any, items: A
                     item = _add(items, item, group - 1, start, last, end)
                 elif data[start] == _QUOTE or (end < stop and data[end] == _BAR):
                     heads[line, TAG, 0], heads[line, TAG, 1] = start + (data[start] == _QUOTE), end
-                    is_sound = True
+                    is_valid = True
                 elif place > WEIGHT:
-                    is_sound = False
+                    is_valid = False
                 else:
                     heads[line, place, 0], heads[line, place, 1] = start, end
                     place += 1
             elif first == end:
-                is_sound = dialect != SLOTS and not place and group == first_group
+                is_valid = dialect != SLOTS and not place and group == first_group
                 heads[line, LABEL, 0], heads[line, LABEL, 1], place = start, end, 1
-            elif dialect == LIBSVM and _spells(data, start, first, _QUERY):
+            elif dialect == LIBSVM and _equals(data, start, first, _QUERY):
                 heads[line, TAG, 0], heads[line, TAG, 1] = first + 1, end
             else:
                 if dialect == LIBSVM:
-                    is_sound &= _is_index(data, start, last)
+                    is_valid &= _is_index(data, start, last)
                     name, scale_end, value = (start, start), start, (start, last)
                     begins_group = group == first_group
                 elif dialect == LIBFFM:
-                    is_sound &= _is_index(data, start, first) and _is_index(data, first + 1, last)
+                    is_valid &= _is_index(data, start, first) and _is_index(data, first + 1, last)
                 else:
-                    is_sound, value = start < first, (first + 1, end)
+                    is_valid, value = start < first, (first + 1, end)
                 if begins_group:
                     group = _add(groups, group, line, name[0], name[1], scale_end)
                 item = _add(items, item, group - 1, value[0], value[1], end)
-            if not is_sound:
+            if not is_valid:
                 return 0, 0, line, start, end
         if dialect == VOWPAL_WABBIT and group == first_group:
             return 0, 0, line, bounds[line], stop
@@ -112,7 +112,7 @@ def _cut(data: Any, bounds: Any, dialect: int, heads: Any, groups: Any, items: A
 
 @inline
 def _next_token(data: Any, start: int, stop: int, bars_split: bool) -> Any:
-    """Its start, its first and last colon, and its end, which also stands for no colon."""
+    """Return a token's start, first and last colon, and end. A missing colon is at its end."""
     while start < stop and data[unsigned(start)] <= _SPACE:
         start += 1
     first, last, end = -1, -1, start
@@ -127,9 +127,9 @@ def _next_token(data: Any, start: int, stop: int, bars_split: bool) -> Any:
 
 
 @inline
-def _add(spans: Any, count: int, owner: int, start: int, name_end: int, end: int) -> int:
+def _add(spans: Any, count: int, parent: int, start: int, name_end: int, end: int) -> int:
     row = unsigned(count)
-    spans[row, 0], spans[row, 1], spans[row, 2], spans[row, 3] = owner, start, name_end, end
+    spans[row, 0], spans[row, 1], spans[row, 2], spans[row, 3] = parent, start, name_end, end
     return count + 1
 
 
@@ -142,7 +142,7 @@ def _is_index(data: Any, start: int, end: int) -> bool:
 
 
 @inline
-def _spells(data: Any, start: int, end: int, word: Any) -> bool:
+def _equals(data: Any, start: int, end: int, word: Any) -> bool:
     at = 0
     while at < len(word) == end - start and data[start + at] == word[at]:
         at += 1

@@ -1,1 +1,1 @@
-"""Networks: what the table yields for a row, to a logit."""
+"""Networks, each of which maps a row's pooled embeddings to a logit."""

@@ -31,13 +31,13 @@ class FCN(Network):
         return (first + second) / 2
 
     def loss(self, batch: Embedded, offset: float, labels: Tensor, weights: Tensor) -> Tensor:
-        """A branch that does worse than the mean of both also answers for its own loss."""
+        """Return the joint loss, plus each branch's loss weighted by how far it exceeds that."""
         first, second = self.branches(batch)
-        joint, *own = (
+        joint, *branch_losses = (
             cross_entropy(logits + offset, labels, weights)
             for logits in ((first + second) / 2, first, second)
         )
-        return joint + sum((loss - joint).relu() * loss for loss in own)
+        return joint + sum((loss - joint).relu() * loss for loss in branch_losses)
 
 
 class Branch(nn.Module):

@@ -9,7 +9,7 @@ class FM(LR):
     """A factorisation machine: a dot product for each pair of values (Rendle, 2010)."""
 
     needs = Needs(linear=True, pairs=True)
-    # Among many ramps and statistics, the pair term overshoots at a high rate.
+    # With piecewise-linear and target encodings, the pair term overshoots at a high learning rate.
     defaults, plain_defaults = Network.defaults, SHALLOW
 
     def forward(self, batch: Embedded) -> Tensor:

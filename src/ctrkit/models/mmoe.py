@@ -8,7 +8,7 @@ from ctrkit.settings import Count, Sizes
 
 
 class MMoE(Network):
-    """Shared expert MLPs, mixed for each target by a gate of its own (Ma et al., 2018)."""
+    """Multi-task: shared expert MLPs, mixed by one gate for each target (Ma et al., 2018)."""
 
     predicts_several = True
 
@@ -22,7 +22,7 @@ class MMoE(Network):
     def forward(self, batch: Embedded) -> Tensor:
         x0 = batch.flat
         outputs = torch.stack([expert(x0) for expert in self.experts], 1)  # [B, M, n]
-        shares = self.gates(x0).unflatten(1, (len(self.towers), -1)).softmax(2)  # [B, T, M]
-        mixed = (shares @ outputs).unbind(1)
+        gates = self.gates(x0).unflatten(1, (len(self.towers), -1)).softmax(2)  # [B, T, M]
+        mixed = (gates @ outputs).unbind(1)
         logits = torch.stack([tower(x) for tower, x in zip(self.towers, mixed, strict=True)], 1)
         return by_target(logits + self.biases)

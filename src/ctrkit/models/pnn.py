@@ -15,7 +15,7 @@ class _PNN(Network):
     """An MLP whose first layer reads products of the fields beside the fields themselves."""
 
     def __init__(self, spec: Spec, products: nn.Module, count: int | None) -> None:
-        """`products` yields `count` features, or with None, one term for each hidden unit."""
+        """`products` returns `count` features, or one for each hidden unit if `count` is None."""
         super().__init__()
         self.products, self.mlp = products, spec.mlp(spec.width)
         self.mix = affine(count, spec.hidden[0], bias=False) if count else nn.Identity()

@@ -1,4 +1,4 @@
-"""Keeping an export apart from other threads' networks.
+"""A readers-writer lock between passes through networks and the tracing of an export.
 
 While PyTorch traces a network it sets flags for the whole process, which change how every other
 network computes, and it cannot trace two at once.
@@ -20,7 +20,7 @@ class _Gate:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Around a pass through a network, which any number of threads may make. Do not nest it."""
+        """Hold this during a pass through a network. Threads share it; it is not reentrant."""
         with self._entry, self._changed:
             self._running += 1
         try:
@@ -32,7 +32,7 @@ class _Gate:
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
-        """Around a trace: waits for the passes that have begun, and holds back all else."""
+        """Hold this during a trace. It waits for running passes, and blocks new ones."""
         with self._entry:
             with self._changed:
                 self._changed.wait_for(lambda: self._running <= 0)

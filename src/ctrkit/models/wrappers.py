@@ -1,4 +1,4 @@
-"""Changing what a network sees, whatever the network."""
+"""Wrappers that transform the input of any network."""
 
 from torch import Tensor
 
@@ -28,7 +28,7 @@ class Wrapper(Network):
 
 
 class Damped(Wrapper):
-    """Adam moves every weight about equally, so a sum's noise grows with its number of terms."""
+    """Scales down the linear and pair terms, whose noise under Adam grows with the field count."""
 
     def __init__(self, inner: Network, factor: float) -> None:
         super().__init__(inner)

@@ -1,1 +1,1 @@
-"""The table on a GPU. Shapes are fixed and nothing is read back, so a step can be replayed."""
+"""The embedding table on a GPU. Steps have fixed shapes and never sync, to suit CUDA graphs."""

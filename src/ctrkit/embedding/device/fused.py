@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""The same step as three Triton kernels, for Adam on tables that are not field-aware."""
+"""Lookup, backward pass and Adam as three Triton kernels, for tables that are not field-aware."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,8 +12,8 @@ from ctrkit.embedding.device.packing import DeviceBags
 from ctrkit.embedding.table import Embedded
 from ctrkit.embedding.updates import BETA1, BETA2, Step
 
-_CELLS = 512  # that one program works on
-_KEEP1, _KEEP2 = tl.constexpr(BETA1), tl.constexpr(BETA2)
+_CELLS = 512  # floats that one Triton program works on
+_BETA1, _BETA2 = tl.constexpr(BETA1), tl.constexpr(BETA2)
 
 
 class FusedOptimizer(DeviceOptimizer):
@@ -26,20 +26,20 @@ class FusedOptimizer(DeviceOptimizer):
         sizes = {"WIDTH": width, "LANES": lanes, "BLOCK": block}
         layout = table.vector_of_field, table.paired, examples, table.fields
         inputs = weights, self.entry_of_row, tuple(bags), layout
-        asked = {"K": k, "VECTORS": needs.vectors, "PAIRS": needs.pairs, **sizes}
+        constants = {"K": k, "VECTORS": needs.vectors, "PAIRS": needs.pairs, **sizes}
         grid = triton.cdiv(examples, block), len(bags.offsets)
 
         vectors = weights.new_zeros(examples, table.fields, k * needs.vectors)
         sums, squares = weights.new_zeros(2, examples, width)
-        _pool[grid](*inputs, vectors, sums, squares, **asked)
-        shown = slice(k * needs.pairs)
-        pairs = (sums[:, shown].square() - squares[:, shown]) / 2
+        _pool[grid](*inputs, vectors, sums, squares, **constants)
+        pair_lanes = slice(k * needs.pairs)
+        pairs = (sums[:, pair_lanes].square() - squares[:, pair_lanes]) / 2
         batch = Embedded(sums[:, k:].squeeze(1), vectors, pairs)
         yield Embedded(*(part.requires_grad_() for part in batch))
 
-        of_batch = tuple(part.contiguous() for part in batch.gradients())
+        grad_batch = tuple(part.contiguous() for part in batch.gradients())
         gradients = weights.new_zeros(len(bags.rows), width)
-        _add_gradients[grid](*inputs, sums, of_batch, gradients, **asked)
+        _add_gradients[grid](*inputs, sums, grad_batch, gradients, **constants)
         state = weights, self.moments, self.last_steps, self.entry_of_row
         _update[(triton.cdiv(len(bags.rows), block),)](
             *state, bags.rows, gradients, len(bags.rows), *step, **sizes
@@ -48,11 +48,11 @@ class FusedOptimizer(DeviceOptimizer):
 
 @triton.jit
 def _bounds(offsets, examples, BLOCK: tl.constexpr):
-    """A block of examples, and where their bags of one field start and end."""
+    """Return this program's examples, and the start and end of their bags in its field."""
     example = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
-    own = offsets + tl.program_id(1) * (examples + 1) + example
+    bounds = offsets + tl.program_id(1) * (examples + 1) + example
     is_real = example < examples
-    return example.to(tl.int64), tl.load(own, is_real, 0), tl.load(own + 1, is_real, 0)
+    return example.to(tl.int64), tl.load(bounds, is_real, 0), tl.load(bounds + 1, is_real, 0)
 
 
 @triton.jit
@@ -71,7 +71,7 @@ def _pool(
     LANES: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """The lane after a vector's K in `sums` takes the linear term."""
+    """Add up the bags. `sums` has K columns for the pair term, and then the linear term."""
     offsets, rows, weights = bags
     vector_of_field, paired, examples, fields = layout
     example, start, end = _bounds(offsets, examples, BLOCK)
@@ -81,10 +81,10 @@ def _pool(
         entry = start + item
         row = tl.load(rows + entry, entry < end, 0).to(tl.int64)
         tl.store(entry_of_row + row, entry, entry < end)
-        found = tl.load(table + row * WIDTH + lane, (entry < end) & (lane < WIDTH), 0.0)
-        found *= tl.load(weights + entry, entry < end, 0.0)
-        total += found
-        square += found * found
+        embedding = tl.load(table + row * WIDTH + lane, (entry < end) & (lane < WIDTH), 0.0)
+        embedding *= tl.load(weights + entry, entry < end, 0.0)
+        total += embedding
+        square += embedding * embedding
     is_filled = (start < end) & (lane < WIDTH)
     vector = tl.load(vector_of_field + tl.program_id(1))
     if VECTORS:
@@ -105,7 +105,7 @@ def _add_gradients(
     bags,
     layout,
     sums,
-    of_batch,
+    grad_batch,
     gradients,
     K: tl.constexpr,
     VECTORS: tl.constexpr,
@@ -116,31 +116,31 @@ def _add_gradients(
 ):
     offsets, rows, weights = bags
     vector_of_field, paired, examples, fields = layout
-    of_linear, of_vectors, of_pairs = of_batch
+    grad_linear, grad_vectors, grad_pairs = grad_batch
     example, start, end = _bounds(offsets, examples, BLOCK)
     lane = tl.arange(0, LANES)[None, :]
-    is_shown = (start < end) & (lane < K)
-    of_bag = tl.zeros((BLOCK, LANES), tl.float32)
+    in_vector = (start < end) & (lane < K)
+    grad_bag = tl.zeros((BLOCK, LANES), tl.float32)
     if WIDTH > K:
-        of_bag += tl.where(lane == K, tl.load(of_linear + example, start < end, 0.0), 0.0)
+        grad_bag += tl.where(lane == K, tl.load(grad_linear + example, start < end, 0.0), 0.0)
     if VECTORS:
         vector = tl.load(vector_of_field + tl.program_id(1))
-        cells = of_vectors + (example * fields + vector) * K + lane
-        of_bag += tl.load(cells, is_shown & (vector >= 0), 0.0)
+        cells = grad_vectors + (example * fields + vector) * K + lane
+        grad_bag += tl.load(cells, in_vector & (vector >= 0), 0.0)
     if PAIRS:
-        is_shown &= tl.load(paired + tl.program_id(1))
-        of_pair = tl.load(of_pairs + example * K + lane, is_shown, 0.0)
-        of_bag += of_pair * tl.load(sums + example * WIDTH + lane, is_shown, 0.0)
+        in_vector &= tl.load(paired + tl.program_id(1))
+        grad_pair = tl.load(grad_pairs + example * K + lane, in_vector, 0.0)
+        grad_bag += grad_pair * tl.load(sums + example * WIDTH + lane, in_vector, 0.0)
     for item in range(tl.max(end - start)):
         entry = start + item
         row = tl.load(rows + entry, entry < end, 0).to(tl.int64)
         weight = tl.load(weights + entry, entry < end, 0.0)
-        gradient = weight * of_bag
+        gradient = weight * grad_bag
         if PAIRS:
-            found = tl.load(table + row * WIDTH + lane, (entry < end) & is_shown, 0.0)
-            gradient -= weight * weight * of_pair * found
+            embedding = tl.load(table + row * WIDTH + lane, (entry < end) & in_vector, 0.0)
+            gradient -= weight * weight * grad_pair * embedding
         slot = tl.load(entry_of_row + row, entry < end, -1).to(tl.int64)
-        # Every example names the same rows for a number, and adding to one cell takes turns.
+        # All examples share the embedding of a number, and atomic adds to one cell are serial.
         if tl.min(slot) == tl.max(slot):
             block_total = tl.sum(gradient, 0, keep_dims=True)
             first_cell = gradients + tl.max(slot) * WIDTH
@@ -160,7 +160,7 @@ def _update(
     gradients,
     entries,
     number,
-    rate,
+    learning_rate,
     epsilon,
     penalty,
     WIDTH: tl.constexpr,
@@ -176,10 +176,11 @@ def _update(
     weights, means = table + row * WIDTH + lane, moments + 2 * row * WIDTH + lane
     weight = tl.load(weights, mask, 0.0)
     gradient = tl.load(gradients + entry * WIDTH + lane, mask, 0.0) + penalty * missed * weight
-    mean = _KEEP1 * tl.load(means, mask, 0.0) + (1 - _KEEP1) * gradient
-    square = _KEEP2 * tl.load(means + WIDTH, mask, 0.0) + (1 - _KEEP2) * gradient * gradient
-    tl.store(weights, weight - tl.load(rate) * mean / (tl.sqrt(square) + tl.load(epsilon)), mask)
+    mean = _BETA1 * tl.load(means, mask, 0.0) + (1 - _BETA1) * gradient
+    square = _BETA2 * tl.load(means + WIDTH, mask, 0.0) + (1 - _BETA2) * gradient * gradient
+    change = tl.load(learning_rate) * mean / (tl.sqrt(square) + tl.load(epsilon))
+    tl.store(weights, weight - change, mask)
     tl.store(means, mean, mask)
     tl.store(means + WIDTH, square, mask)
-    tl.debug_barrier()  # the threads of a row's other lanes must have read its last step
+    tl.debug_barrier()  # every lane must read `last_steps` before it is overwritten
     tl.store(last_steps + row, tl.load(number), is_chosen)

@@ -1,4 +1,4 @@
-"""The updates of `embedding.updates`, in PyTorch operations."""
+"""Sparse Adam and FTRL as PyTorch operations, equal to the kernels in `embedding.updates`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,21 +18,21 @@ class DeviceOptimizer:
         rows, width = table.weights.shape
         self.moments = table.weights.new_zeros(rows, 2, width)
         self.last_steps = table.weights.new_zeros(rows, dtype=torch.int32)
-        # Some entry of the batch that names the row. All its gradients are summed there.
+        # For each embedding, one entry of the batch that uses it. Its gradients are summed there.
         self.entry_of_row = torch.zeros_like(self.last_steps)
 
     @contextmanager
     def stepping(self, bags: DeviceBags, step: Step) -> Iterator[Embedded]:
-        """Look the bags up. Once the caller has run a backward pass, update their rows."""
+        """Yield the lookup of `bags`, and update their embeddings after the caller's backward."""
         rows = bags.rows.long()
-        found = self.table.weights.index_select(0, rows).requires_grad_()
-        yield self.table.pool(found, bags)
-        # Finding the distinct rows would wait for the device, so repeats all do the same work.
+        embeddings = self.table.weights.index_select(0, rows).requires_grad_()
+        yield self.table.pool(embeddings, bags)
+        # `unique` would wait for the GPU, so every repeat of an embedding computes the same update.
         self.entry_of_row[rows] = torch.arange(len(rows), dtype=torch.int32, device=rows.device)
-        entries, weights = self.entry_of_row[rows], found.detach()
+        entries, weights = self.entry_of_row[rows], embeddings.detach()
         gradients = torch.zeros_like(weights)
-        if found.grad is not None:
-            gradients = gradients.index_add_(0, entries, found.grad).index_select(0, entries)
+        if embeddings.grad is not None:
+            gradients = gradients.index_add_(0, entries, embeddings.grad).index_select(0, entries)
         self._update(rows, weights, gradients, step)
 
     def update_rows(self, rows: Tensor, gradients: Tensor, step: Step) -> None:

@@ -1,4 +1,4 @@
-"""Batches laid out for one upload, in a few recurring shapes."""
+"""Packing batches for one upload, padded to a few shapes so that CUDA graphs can be reused."""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ _SHAPE_BITS = 6  # leading bits that a padded size keeps, so padding is at most 
 
 
 class DeviceBags(NamedTuple):
-    """`Bags` as tensors. The offsets start at 0, and entries past the last one weigh nothing."""
+    """`Bags` as tensors. The offsets start at 0, and entries past the last one have weight 0."""
 
     offsets: Tensor
     rows: Tensor
@@ -32,7 +32,7 @@ class Shape(NamedTuple):
 
     @property
     def sizes(self) -> list[int]:
-        """Of a record's parts. The last is a gap, which keeps the next record aligned."""
+        """The lengths of a record's parts. The last is padding that aligns the next record."""
         sizes = [self.entries] * 2 + [self.extras * self.examples]
         sizes.append(self.fields * (self.examples + 1))
         return [*sizes, -sum(sizes) % 4]
@@ -46,7 +46,7 @@ class Packed(NamedTuple):
     examples: int  # before padding
 
     def unpack(self) -> tuple[DeviceBags, Tensor]:
-        """Views of the bags and of the extras, which are 0 for the padding."""
+        """Return views of the bags and of the extras, which are 0 for padding examples."""
         shape = self.shape
         rows, weights, extras, offsets, _ = self.record.split(shape.sizes)
         bags = DeviceBags(offsets.view(shape.fields, -1), rows, weights.view(torch.float32))
@@ -54,7 +54,7 @@ class Packed(NamedTuple):
 
 
 def pack(bags: Bags, extras: np.ndarray, most: int, device: torch.device) -> list[Packed]:
-    """Start to upload the runs of `bags.split(most)`, each with its columns of `extras`."""
+    """Start uploading the batches of `bags.split(most)`, each with its columns of `extras`."""
     bounds = bags.bounds(most)
     starts, counts = bounds[:-1], np.diff(bounds)
     examples = _rounded_up(int(counts.max()))
@@ -92,15 +92,15 @@ def _fill(
             _copy(extra[start : start + count], record[at:], 0)
             record[at + count : at + examples] = 0
             at += examples
-        for own in offsets:
+        for bag_starts in offsets:
             for run in (count, examples - count):
-                first, last = own[start], own[start + run]
-                _copy(own[start : start + run + 1], record[at:], filled - first)
+                first, last = bag_starts[start], bag_starts[start + run]
+                _copy(bag_starts[start : start + run + 1], record[at:], filled - first)
                 _copy(rows[first:last], record[filled:], 0)
                 _copy(weights[first:last], record[entries + filled :], 0)
                 filled, at = filled + last - first, at + run
             at += 1
-        # Spare entries name a row of the batch, so that they touch no other.
+        # Padding entries repeat an embedding of the batch, so that no other is updated.
         record[filled:entries] = record[0] if filled else 0
         record[entries + filled : 2 * entries] = 0
 

@@ -1,4 +1,4 @@
-"""The lookup in PyTorch operations."""
+"""The embedding lookup as PyTorch operations."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from ctrkit.embedding.device.packing import DeviceBags, pack
 from ctrkit.embedding.table import Embedded, Table
 from ctrkit.features.bags import Bags
 
-_TILES_AT_ONCE = 8  # a network's tile is sized for a processor's cache
+_TILES_AT_ONCE = 8  # a network's tile is sized for the CPU cache
 
 
 class DeviceTable:
@@ -26,31 +26,31 @@ class DeviceTable:
             embedded = self.pool(self.weights.index_select(0, tile.rows), tile)
             yield Embedded(*(part[: packed.examples] for part in embedded))
 
-    def pool(self, found: Tensor, bags: DeviceBags) -> Embedded:
-        """`found` holds each entry's table row."""
+    def pool(self, embeddings: Tensor, bags: DeviceBags) -> Embedded:
+        """Pool `embeddings`, which has one for each entry of `bags`."""
         needs, examples, k = self.needs, bags.examples, self.dim
-        entries = torch.arange(len(found), dtype=torch.int32, device=found.device)
+        entries = torch.arange(len(embeddings), dtype=torch.int32, device=embeddings.device)
         bag = torch.searchsorted(bags.offsets[:, 1:].flatten()[:-1], entries, right=True)
         field, example = bag // examples, bag % examples
-        weighted = found * bags.weights[:, None]
+        weighted = embeddings * bags.weights[:, None]
 
         def total(values: Tensor, places: Tensor, each: int = 1) -> Tensor:
             sums = values.new_zeros(examples * each, values.shape[1]).index_add_(0, places, values)
             return sums.view(examples, each, values.shape[1])
 
         first_order = weighted[:, weighted.shape[1] - needs.linear :]
-        shown = weighted[:, : weighted.shape[1] - needs.linear]
-        vectors, pairs = found.new_empty(examples, self.fields, 0), found.new_empty(examples, 0)
+        latent = weighted[:, : weighted.shape[1] - needs.linear]
+        vectors, pairs = latent.new_empty(examples, self.fields, 0), latent.new_empty(examples, 0)
         if needs.vectors or needs.field_aware:
             # One more vector takes the fields that reach only the linear term.
             places = example * (self.fields + 1) + self.vector_of_field[field] % (self.fields + 1)
-            pooled = total(shown, places, self.fields + 1)[:, :-1]
+            pooled = total(latent, places, self.fields + 1)[:, :-1]
         if needs.vectors:
             vectors = pooled.contiguous()
         if needs.field_aware:
             e = pooled.unflatten(2, (self.fields, k)).permute(0, 3, 1, 2)
             pairs = (e * e.mT).triu(1).sum((2, 3))
         elif needs.pairs:
-            e = shown * self.paired[field, None]
+            e = latent * self.paired[field, None]
             pairs = (total(e, example).square() - total(e.square(), example))[:, 0] / 2
         return Embedded(total(first_order, example)[:, 0].squeeze(1), vectors, pairs)

@@ -39,26 +39,25 @@ class _SelfAttention(torch.autograd.Function):
         return attended[0]
 
     @staticmethod
-    def backward(context: Any, *of_outputs: Tensor) -> Tensor:
+    def backward(context: Any, *grad_outputs: Tensor) -> Tensor:
         (qkv,) = context.saved_tensors
-        of_qkv = torch.empty_like(qkv)
-        _attend(
-            qkv.detach().numpy(), of_outputs[0].contiguous()[None].numpy(), of_qkv.numpy(), True
-        )
-        return of_qkv
+        grad_qkv = torch.empty_like(qkv)
+        grad_attended = grad_outputs[0].contiguous()[None]
+        _attend(qkv.detach().numpy(), grad_attended.numpy(), grad_qkv.numpy(), True)
+        return grad_qkv
 
 
 @parallel_kernel
-def _attend(qkv: Any, of_attended: Any, out: Any, backward: bool) -> None:
+def _attend(qkv: Any, grad_attended: Any, out: Any, backward: bool) -> None:
     groups = (qkv.shape[4] + _WIDTH - 1) // _WIDTH
     for task in prange(qkv.shape[1] * groups):
         head, first = signed(task) // groups, signed(task) % groups * _WIDTH
-        _attend_group(qkv, of_attended, out, backward, head, first)
+        _attend_group(qkv, grad_attended, out, backward, head, first)
 
 
 @kernel
 def _attend_group(
-    qkv: Any, of_attended: Any, out: Any, backward: bool, head: int, first: int
+    qkv: Any, grad_attended: Any, out: Any, backward: bool, head: int, first: int
 ) -> None:
     size, fields = qkv.shape[2], qkv.shape[3]
     q, k, v = _cut(qkv, 0, head, first), _cut(qkv, 1, head, first), _cut(qkv, 2, head, first)
@@ -71,23 +70,23 @@ def _attend_group(
             _mix(weights, v, attended, i, size, fields)
         _paste(attended, out, 0, head, first)
         return
-    of_out, of_scores = _cut(of_attended, 0, head, first), np.empty_like(weights)
-    of_q, of_k, of_v = np.empty_like(q), np.zeros_like(k), np.zeros_like(v)
+    grad_out, grad_scores = _cut(grad_attended, 0, head, first), np.empty_like(weights)
+    grad_q, grad_k, grad_v = np.empty_like(q), np.zeros_like(k), np.zeros_like(v)
     for i in range(fields):
         _dots(q, i, k, weights, size, fields)
         _softmax(weights, fields)
-        _dots(of_out, i, v, of_scores, size, fields)
+        _dots(grad_out, i, v, grad_scores, size, fields)
         mean = full(0, _LANES)
         for j in range(fields):
-            mean += _at(weights, j) * _at(of_scores, j)
+            mean += _at(weights, j) * _at(grad_scores, j)
         for j in range(fields):
-            store(of_scores, j * _WIDTH, _at(weights, j) * (_at(of_scores, j) - mean))
-        _mix(of_scores, k, of_q, i, size, fields)
-        _spread(of_scores, q, i, of_k, size, fields)
-        _spread(weights, of_out, i, of_v, size, fields)
-    _paste(of_q, out, 0, head, first)
-    _paste(of_k, out, 1, head, first)
-    _paste(of_v, out, 2, head, first)
+            store(grad_scores, j * _WIDTH, _at(weights, j) * (_at(grad_scores, j) - mean))
+        _mix(grad_scores, k, grad_q, i, size, fields)
+        _spread(grad_scores, q, i, grad_k, size, fields)
+        _spread(weights, grad_out, i, grad_v, size, fields)
+    _paste(grad_q, out, 0, head, first)
+    _paste(grad_k, out, 1, head, first)
+    _paste(grad_v, out, 2, head, first)
 
 
 @inline
@@ -97,7 +96,7 @@ def _at(array: Any, position: int) -> Any:
 
 @kernel
 def _cut(source: Any, part: int, head: int, first: int) -> Any:
-    """One head of a group of examples, as [t F, lanes]."""
+    """Return a copy of one head for a group of examples, as [t F, lanes]."""
     examples = source.shape[4]
     rows = source[part, head].reshape(-1, examples)
     group = np.zeros((len(rows), _WIDTH), np.float32)
@@ -148,9 +147,8 @@ def _spread(weights: Any, values: Any, i: int, out: Any, size: int, fields: int)
     for d in range(size):
         factor = _at(values, d * fields + i)
         for j in range(fields):
-            store(
-                out, (d * fields + j) * _WIDTH, _at(out, d * fields + j) + factor * _at(weights, j)
-            )
+            at = d * fields + j
+            store(out, at * _WIDTH, _at(out, at) + factor * _at(weights, j))
 
 
 @inline

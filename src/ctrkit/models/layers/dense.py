@@ -1,4 +1,4 @@
-"""Layers that many networks share."""
+"""The MLP and its parts: affine maps, activations, batch norm and dropout."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ctrkit.embedding.randomness import generator
 
-_LEAST_MASKS = 1 << 17
+_MIN_OFFSETS = 1 << 17
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": partial(nn.ReLU, inplace=True),
     "gelu": nn.GELU,
@@ -55,7 +55,7 @@ class BatchNorm(nn.BatchNorm1d):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or len(x) > 1:
             return super().forward(x)
-        # One row has no spread of its own, even in training.
+        # A batch of one row has no variance, so use the running statistics.
         statistics = self.running_mean, self.running_var
         return nn.functional.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
 
@@ -73,7 +73,7 @@ class Dice(nn.Module):
 
 
 class Dropout(nn.Module):
-    """On a processor, where drawing a mask costs as much as a layer, cuts it from a fixed tape."""
+    """On the CPU, where drawing a mask costs as much as a layer, slices a precomputed one."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -84,13 +84,13 @@ class Dropout(nn.Module):
             return x
         if not x.is_cpu:
             return nn.functional.dropout(x, self.rate)
-        length = 1 << (x.numel() + _LEAST_MASKS).bit_length()
+        length = 1 << (x.numel() + _MIN_OFFSETS).bit_length()
         start = int(torch.randint(length - x.numel(), (), generator=generator()))
-        return x * _tape(self.rate, length, x.dtype)[start : start + x.numel()].view(x.shape)
+        return x * _long_mask(self.rate, length, x.dtype)[start : start + x.numel()].view(x.shape)
 
 
 @lru_cache(maxsize=8)
-def _tape(rate: float, length: int, dtype: torch.dtype) -> Tensor:
+def _long_mask(rate: float, length: int, dtype: torch.dtype) -> Tensor:
     kept = torch.rand(length, generator=torch.Generator().manual_seed(0)) >= rate
     return (kept / (1 - rate)).to(dtype)
 
@@ -98,9 +98,9 @@ def _tape(rate: float, length: int, dtype: torch.dtype) -> Tensor:
 class _Affine(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         # A GPU's fast bf16 products need rows that are a multiple of 16 bytes long.
-        # A processor's gain a tenth from that, which repays only a straight copy into a wide layer.
-        pays = not x.is_cpu or (self.training and self.out_features >= 256 and x.is_contiguous())
-        if not (pays and (gap := -self.in_features % 8)):
+        # On the CPU that gains a tenth, which repays padding only a wide layer's contiguous input.
+        pads = not x.is_cpu or (self.training and self.out_features >= 256 and x.is_contiguous())
+        if not (pads and (gap := -self.in_features % 8)):
             return super().forward(x)
         x, weight = (nn.functional.pad(part, (0, gap)) for part in (x, self.weight))
         return nn.functional.linear(x, weight, self.bias)
@@ -120,7 +120,7 @@ class Pick(nn.Module):
 
 
 def affine(inputs: int, outputs: int, *, bias: bool = True) -> nn.Linear:
-    """A linear layer whose bias starts at zero, which lets the table's small vectors be heard."""
+    """Return a linear layer with a zero bias; a random one would swamp the small embeddings."""
     layer = _Affine(inputs, outputs, bias=bias)
     if bias:
         nn.init.zeros_(layer.bias)

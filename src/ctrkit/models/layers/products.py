@@ -34,11 +34,11 @@ class _Products(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(context: Any, *of_outputs: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
         x, y, left, right = context.saved_tensors
-        of_x, of_y = torch.zeros_like(x), torch.zeros_like(y)
-        _backward(*_arrays(x, y, left, right, of_outputs[0].contiguous(), of_x, of_y))
-        return of_x, of_y, None, None, None
+        grad_x, grad_y = torch.zeros_like(x), torch.zeros_like(y)
+        _backward(*_arrays(x, y, left, right, grad_outputs[0].contiguous(), grad_x, grad_y))
+        return grad_x, grad_y, None, None, None
 
 
 def _arrays(*tensors: Tensor) -> list[Any]:
@@ -47,7 +47,7 @@ def _arrays(*tensors: Tensor) -> list[Any]:
 
 @kernel
 def _strip(index: int, length: int) -> Any:
-    """Equal parts of `length`, an even number of them so that threads share them well."""
+    """Return one of an even number of equal ranges, which threads can share evenly."""
     strips = _strips(length)
     return range(unsigned(length * index // strips), unsigned(length * (index + 1) // strips))
 
@@ -73,14 +73,16 @@ def _forward(x: Any, y: Any, left: Any, right: Any, out: Any) -> None:
 
 
 @parallel_kernel
-def _backward(x: Any, y: Any, left: Any, right: Any, of_out: Any, of_x: Any, of_y: Any) -> None:
+def _backward(
+    x: Any, y: Any, left: Any, right: Any, grad_out: Any, grad_x: Any, grad_y: Any
+) -> None:
     for strip in prange(_strips(x.shape[2])):
         span = _strip(signed(strip), x.shape[2])
         for g in range(len(x)):
-            source = min(g, len(of_out) - 1)
+            source = min(g, len(grad_out) - 1)
             for p in range(len(left)):
                 i, j = left[p], right[p]
                 for n in span:
-                    of_x[g, i, n] += of_out[source, p, n] * y[g, j, n]
+                    grad_x[g, i, n] += grad_out[source, p, n] * y[g, j, n]
                 for n in span:
-                    of_y[g, j, n] += of_out[source, p, n] * x[g, i, n]
+                    grad_y[g, j, n] += grad_out[source, p, n] * x[g, i, n]
