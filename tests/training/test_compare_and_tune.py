@@ -1,4 +1,5 @@
 import numpy as np
+import optuna
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -75,10 +76,19 @@ def test_with_no_time_tuning_is_the_preset():
     assert tuned.predict(TEST).tolist() == ctrkit.train(LOG, **SMALL).predict(TEST).tolist()
 
 
-def test_tuning_is_never_worse_resumes_and_keeps_what_was_given(tmp_path):
+def test_tuning_improves_on_the_preset_resumes_and_keeps_what_was_given(tmp_path, monkeypatch):
     out, preset = tmp_path / "m.ctr", ctrkit.train(LOG, **SMALL)
-    first = ctrkit.tune(LOG, budget="4s", out=out, **SMALL)
-    assert first.summary["logloss"] <= preset.summary["logloss"]
+    with monkeypatch.context() as patch:  # so that no trial depends on the machine's speed
+        optimize = optuna.Study.optimize
+        patch.setattr(
+            optuna.Study,
+            "optimize",
+            lambda study, objective, n_trials=5, timeout=None: optimize(study, objective, n_trials),
+        )
+        first = ctrkit.tune(LOG, budget="1h", out=out, **SMALL)
+    assert first.summary["trials"] == 6
+    assert first.summary["logloss"] < preset.summary["logloss"]
+    assert first.settings["learning_rate"] != preset.settings["learning_rate"]
     assert first.settings["epochs"] == 2
     resumed = ctrkit.tune(LOG, budget=0, out=out, **SMALL)
     assert resumed.summary["trials"] == first.summary["trials"]

@@ -182,8 +182,8 @@ class RowCache:
             lengths = cells[listed]
             by_list = np.empty((totals := lengths.sum(1)).sum(), np.int32)
             _move_items(lengths, cells[-1], by_list, items, False)
-            for place, own in zip(listed, np.split(by_list, totals.cumsum()), strict=False):
-                columns[keys[place]] = list_array(cells[place], own)
+            for place, list_items in zip(listed, np.split(by_list, totals.cumsum()), strict=False):
+                columns[keys[place]] = list_array(cells[place], list_items)
         return Rows(columns)
 
     def _write(self, cells: np.ndarray) -> int:
@@ -223,12 +223,12 @@ def _transpose_rows(matrix: Any, order: Any, columns: Any) -> None:
 def _move_items(lengths: Any, starts: Any, by_list: Any, by_row: Any, to_rows: bool) -> None:
     """Copy items between two orders: list by list, and row by row from each row's start."""
     reached, at = starts.astype(np.int64), 0
-    for own in lengths:
-        for row in range(unsigned(len(own))):
-            for place in range(reached[row], reached[row] + own[row]):
+    for list_lengths in lengths:
+        for row in range(unsigned(len(list_lengths))):
+            for place in range(reached[row], reached[row] + list_lengths[row]):
                 if to_rows:
                     by_row[unsigned(place)] = by_list[unsigned(at)]
                 else:
                     by_list[unsigned(at)] = by_row[unsigned(place)]
                 at += 1
-            reached[row] += own[row]
+            reached[row] += list_lengths[row]

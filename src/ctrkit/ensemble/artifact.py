@@ -31,8 +31,8 @@ def write(state: dict[str, Any], path: Path) -> None:
         try:
             # safetensors makes a scratch file of its own, which could not be told from another's.
             with TemporaryDirectory(".parts", scratch.name, scratch.parent) as folder:
-                save_file(arrays, own := Path(folder, "file"), {_MARK: document})
-                own.replace(scratch)
+                save_file(arrays, written := Path(folder, "file"), {_MARK: document})
+                written.replace(scratch)
         except SafetensorError as error:
             raise OSError(f"cannot write {path}: {error}") from None
 

@@ -72,7 +72,7 @@ def evaluate(
     groups = keys.pop().groups() if group else None
     theirs = _gathered(other_pieces, log) if other else None
 
-    def of_target(target: int) -> dict[str, Any] | None:
+    def target_result(target: int) -> dict[str, Any] | None:
         scored, rows = ours.target(target)
         if not len(scored.labels):
             return None
@@ -86,7 +86,7 @@ def evaluate(
             result["against"] = paired(scored, theirs.target(target)[0], row_groups, tolerance)
         return result
 
-    each = list(map(of_target, range(len(schema.targets))))
+    each = list(map(target_result, range(len(schema.targets))))
     result = combined(each, schema.targets, len(ours.labels))
     if other and schema.targets.is_multi_task:
         verdicts = [found["against"]["verdict"] for found in each if found]

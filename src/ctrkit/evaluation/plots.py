@@ -34,7 +34,7 @@ def figures(ranking: Ranking, rows: int, summary: Mapping[str, Any], label: str)
 
     def losses(checks: Sequence[Any]) -> list[float]:
         each = (check.get("targets", {}).get(label, check) for check in checks)
-        return [own["logloss"] if own else np.nan for own in each]
+        return [metrics["logloss"] if metrics else np.nan for metrics in each]
 
     if history := summary["history"]:
         drawings["learning"] = _curve, [c["epoch"] for c in history], losses(history), "Epoch"

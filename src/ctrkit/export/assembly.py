@@ -22,7 +22,7 @@ from ctrkit.export.reading import read_columns
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.growth import compact
 from ctrkit.inference import exports
-from ctrkit.inference.layout import METADATA, Layout, input_of
+from ctrkit.inference.layout import CODES, METADATA, Layout, input_of
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ def write_onnx(
         # The runtime's Sigmoid is an approximation, which is far off for very rare clicks.
         graph.named(output, graph.Reciprocal(graph.Add(graph.Exp(graph.Neg(final)), 1.0)))
 
-    graph.nodes, used = exports.needed(graph.nodes, outputs)
+    # The server counts unseen values by their codes, even where no member reads those.
+    graph.nodes, used = exports.needed(graph.nodes, [*outputs, CODES])
     model = graph.model([exports.declared(output, np.float32, ["rows"]) for output in outputs])
     described: dict[str, Any] = {"format": exports.FORMAT_VERSION, "model": ensemble.plan.model}
     described["schema"] = asdict(encoder.schema)

@@ -1,4 +1,4 @@
-"""The graph's fourth part: table rows to what each member's network reads."""
+"""The graph's fourth part: embeddings to what each member's network reads."""
 
 from collections.abc import Sequence
 
@@ -48,16 +48,16 @@ class Pooling:
         for rows, weights, bags in entries.histories:
             items = graph.Mul(self._rows(rows), graph.Unsqueeze(weights, [2]))
             blocks.append((graph.for_each_row(items, full), self._vector_of_field[bags]))
-        for group in filter(None, [entries.numbers, *([own] for own in entries.vectors)]):
+        for group in filter(None, [entries.numbers, *([vector] for vector in entries.vectors)]):
             fixed = Fixed(
-                graph.join([own.weights for own in group]),
-                np.concatenate([own.rows for own in group]),
-                np.concatenate([own.fields for own in group]),
+                graph.join([part.weights for part in group]),
+                np.concatenate([part.rows for part in group]),
+                np.concatenate([part.fields for part in group]),
             )
             blocks.append(self._pool_fixed(fixed))
             counts = (fixed.rows >= 0) & self._paired[fixed.fields]
-            of_rows = self._weights[fixed.rows] ** 2 * counts[:, None]
-            squares.append(graph.MatMul(graph.Mul(fixed.weights, fixed.weights), of_rows))
+            squared = self._weights[fixed.rows] ** 2 * counts[:, None]
+            squares.append(graph.MatMul(graph.Mul(fixed.weights, fixed.weights), squared))
         pooled = graph.join([block for block, _ in blocks])
         targets = np.concatenate([targets for _, targets in blocks])
         is_paired = np.isin(targets, self._vector_of_field[self._paired])
@@ -95,12 +95,14 @@ class Pooling:
         return graph.Transpose(products, perm=[1, 0, 2]), targets
 
     def _by_vector(self, pooled: Value, targets: np.ndarray, vectors: int) -> Value:
-        """A vector gathers a value's own row and its statistics, or only one of the two."""
+        """A vector gathers a value's embedding and its target encoding, or only one of the two."""
         graph, places = self._graph, [np.flatnonzero(targets == at) for at in range(vectors)]
-        layers = [graph.take(pooled, [own[0] for own in places])]
+        layers = [graph.take(pooled, [addends[0] for addends in places])]
         for depth in range(1, max(map(len, places))):
-            is_deep = np.array([[len(own) > depth] for own in places], np.float32)
-            deeper = graph.take(pooled, [own[min(depth, len(own) - 1)] for own in places])
+            is_deep = np.array([[len(addends) > depth] for addends in places], np.float32)
+            deeper = graph.take(
+                pooled, [addends[min(depth, len(addends) - 1)] for addends in places]
+            )
             layers.append(deeper if is_deep.all() else graph.Mul(deeper, is_deep))
         return graph.total(layers)
 

@@ -43,14 +43,14 @@ class Attention(nn.Module):
             self.out.weight.mul_(0.1)[0, 0] = 1
 
     def forward(self, query: Tensor, items: Tensor) -> Tensor:
-        of_query, of_item, of_gap, of_product = self.hidden.weight.chunk(4, 1)
+        w_query, w_item, w_gap, w_product = self.hidden.weight.chunk(4, 1)
         query, keys = (
             x * (x.square().mean(-1, keepdim=True) + 1e-8).rsqrt() for x in (query, items)
         )
         # Regrouped, the query's part is computed once, and the gap's not at all.
-        once = nn.functional.linear(query, of_query + of_gap, self.hidden.bias)
-        own = torch.cat([keys, keys * query[:, None]], 2)
-        hidden = nn.functional.linear(own, torch.cat([of_item - of_gap, of_product], 1))
+        once = nn.functional.linear(query, w_query + w_gap, self.hidden.bias)
+        per_item = torch.cat([keys, keys * query[:, None]], 2)
+        hidden = nn.functional.linear(per_item, torch.cat([w_item - w_gap, w_product], 1))
         return (self.out(hidden.add_(once[:, None]).relu_()) * items).sum(1)
 
 
@@ -61,7 +61,7 @@ class Attending(Wrapper):
         super().__init__(inner)
         self._histories, self.needs = histories, replace(inner.needs, vectors=True)
         self.attentions = nn.ModuleList(Attention(spec.dim) for _ in histories)
-        self._sizes = [spec.fields - len(histories), *(own.length for own in histories)]
+        self._sizes = [spec.fields - len(histories), *(history.length for history in histories)]
         self.tile_rows = min(inner.tile_rows, tile_rows_for(_UNITS * max(self._sizes[1:])))
         numbers = spec.is_number[: self._sizes[0]]
         self.paired = Pick(
@@ -72,8 +72,10 @@ class Attending(Wrapper):
         fields, *histories = batch.vectors.split(self._sizes, 1)
         pooled = [
             # An item weighs 1 / length in the table's sums.
-            attend(fields[:, own.candidate], items * own.length).float()
-            for attend, own, items in zip(self.attentions, self._histories, histories, strict=True)
+            attend(fields[:, history.candidate], items * history.length).float()
+            for attend, history, items in zip(
+                self.attentions, self._histories, histories, strict=True
+            )
         ]
         pairs = batch.pairs
         if self.needs.pairs:

@@ -18,9 +18,9 @@ class ESMM(Network):
 
     def forward(self, batch: Embedded) -> Tensor:
         """The logits of the running product of the towers' probabilities."""
-        own = torch.stack([tower(batch.flat) for tower in self.towers], 1) + self.biases
-        logits = [own[:, 0]]
-        for z in own.unbind(1)[1:]:
+        conditional = torch.stack([tower(batch.flat) for tower in self.towers], 1) + self.biases
+        logits = [conditional[:, 0]]
+        for z in conditional.unbind(1)[1:]:
             # 1 / (p q) - 1 = (1 + exp(-y)) (1 + exp(-z)) - 1, in which no term underflows.
             logits.append(-torch.stack([-logits[-1], -z, -logits[-1] - z], 1).logsumexp(1))
         return by_target(torch.stack(logits, 1))

@@ -42,13 +42,11 @@ def make_plan(
     choices["precision"] = usual_precision(device)
     if settings.preset != "plain":
         is_best, combinations = settings.preset == "best", settings.combinations
-        # A value's click rate would give it the credit for its usual slot.
-        has_statistics = (
-            not settings.position if settings.statistics is None else settings.statistics
-        )
+        # A value's target encoding would carry the position bias of its usual slot.
+        is_encoded = not settings.position if settings.statistics is None else settings.statistics
         if combinations is None:
-            combinations = search(24 if is_best else 12) if has_statistics else ()
-        choices |= _auto(dataset, combinations, is_best) | {"statistics": has_statistics}
+            combinations = search(24 if is_best else 12) if is_encoded else ()
+        choices |= _auto(dataset, combinations, is_best) | {"statistics": is_encoded}
         if settings.penalty is None and settings.unknown_prior is None:
             choices["penalty_step"] = 4.0
     network = network_type(str(settings.model))
