@@ -17,7 +17,6 @@ from ctrkit.demo import ad_log
 
 COMMANDS = ["inspect", "train", "predict", "evaluate", "explain", "report", "update", "export"]
 ROWS = 100_000
-PARTS = {"python": "The same in Python", "peer": "CatBoost"}  # each in a process of its own
 
 
 def ads(rows: int, seed: int) -> pd.DataFrame:
@@ -129,6 +128,10 @@ def python_twins(first: str, second: str, folder: str) -> None:
     print(json.dumps({"times": times}))
 
 
+# Each runs in a process of its own.
+PARTS = {"python": ("The same in Python", python_twins), "peer": ("CatBoost", catboost)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", type=int, help=f"places in {list(SHAPES)}")
@@ -146,7 +149,7 @@ def main() -> None:
                 name + ", first run" * args.cold,
                 *(f"{t:.1f}" for t in command_line(*logs, Path(folder))),
             )
-            for part, title in PARTS.items():
+            for part, (title, _) in PARTS.items():
                 if getattr(args, part):
                     times = run(__file__, part, *logs, folder)["times"]
                     row(title, "", *(f"{seconds:.1f}" for seconds in times))
@@ -154,6 +157,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) > 1 and sys.argv[1] in PARTS:
-        {"python": python_twins, "peer": catboost}[sys.argv[1]](*sys.argv[2:])
+        PARTS[sys.argv[1]][1](*sys.argv[2:])
     else:
         main()

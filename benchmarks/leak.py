@@ -22,7 +22,8 @@ def main() -> None:
     args = parser.parse_args()
     log, new = noise(args.rows, 0), noise(args.rows, 1)
     header("Settings", "Normalized entropy", "Predicted / actual")
-    for settings in ({}, {"epochs": 1, "early_stopping": False}):
+    whole_epoch = {"epochs": 1, "early_stopping": False}
+    for settings in ({}, whole_epoch, whole_epoch | {"statistics": False}):
         metrics = ctrkit.train(log, label="click", quiet=True, **settings).evaluate(new)
         row(settings, f"{metrics['normalized_entropy']:.4f}", f"{metrics['calibration']:.3f}")
 

@@ -50,3 +50,11 @@ def test_the_order_depends_on_the_seed_and_not_on_how_the_input_was_cut(filled):
 def test_a_filter_on_time(filled):
     rows = Rows.concatenate(list(filled(700).windows(where=cache.Cut(TIME, 4000, later=True))))
     assert sorted(rows[INDEX]) == list(range(4000, ROWS))
+
+
+def test_a_column_is_rewritten_in_place(filled):
+    stored = filled(700)
+    stored.rewrite(TIME, lambda rows: -rows[INDEX].astype(np.float32))
+    rows = Rows.concatenate(list(stored.windows()))
+    assert (rows[TIME] == -rows[INDEX]).all()
+    assert rows[ITEMS].to_pylist() == [[index] * (index % 4) for index in rows[INDEX]]
