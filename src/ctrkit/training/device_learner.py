@@ -73,7 +73,7 @@ class CudaLearner(DeviceLearner):
         self._graphs: dict[Shape, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
 
     def batches(self, bags: Bags, targets: np.ndarray) -> list[Packed]:
-        with self._uploading:
+        with torch.cuda.stream(self._uploading):  # entering a stream itself is not thread-safe
             batches = super().batches(bags, targets)
         batches[0].record.record_stream(self._stream)  # they all share this memory
         self._uploading.record_event(uploaded := torch.cuda.Event(blocking=True))
@@ -99,7 +99,7 @@ class CudaLearner(DeviceLearner):
 
     def _record(self, blank: Packed) -> None:
         graph = torch.cuda.CUDAGraph()
-        with self._recording:
+        with torch.cuda.stream(self._recording):
             # Other threads go on uploading meanwhile.
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             try:
