@@ -93,7 +93,8 @@ def fit(job: Job, plan: Plan, validated: Validated | None = None) -> Ensemble:
 def new_trainer(job: Job, plan: Plan, encoder: Encoder, rows: Subset) -> Trainer:
     data, rng = job.dataset, np.random.default_rng([plan.seed, 1])
     tools = job.hardware, job.reporter, rng, data.log_odds
-    return Trainer(plan, encoder, rows, data.train_profile, *tools, checkpoint=job.checkpoint)
+    trainer = Trainer(plan, encoder, rows, data.train_profile, *tools, checkpoint=job.checkpoint)
+    return replace(trainer, cold_start=job.cold_start) if plan.statistics else trainer
 
 
 def _blend(members: list[Candidate], trainer: Trainer, job: Job) -> tuple[list[float], Any, Any]:

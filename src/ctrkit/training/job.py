@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ctrkit._runtime.cluster import SINGLE, Cluster
+from ctrkit._runtime.forking import cached_property
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.data.cache_builder import Subset
 from ctrkit.data.dataset import Dataset, prepare
@@ -21,6 +22,7 @@ from ctrkit.io.source import Source
 from ctrkit.models.registry import reading_of
 from ctrkit.settings import Plan, Settings
 from ctrkit.training.checkpoint import Checkpoint
+from ctrkit.training.cold_start import ColdStart
 from ctrkit.training.presets import make_plan, search_crosses
 from ctrkit.training.runtime import Hardware, using_hardware
 
@@ -53,6 +55,10 @@ class Job:
         checksums += [coder.checksum() for coder in data.coders.values()]
         settings = replace(plan, device=None, threads=None, cache_dir=None).flat()
         return {"data": checksums, "settings": json.loads(json.dumps(settings))}
+
+    @cached_property
+    def cold_start(self) -> ColdStart | None:
+        return ColdStart.of(self.dataset.everything) if self.dataset.schema.time else None
 
     def validation_rows(self) -> Subset:
         if self.dataset.valid is None:

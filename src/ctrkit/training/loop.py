@@ -21,6 +21,7 @@ from ctrkit.features.rows import Rows
 from ctrkit.features.targets import sigmoid
 from ctrkit.settings import Plan
 from ctrkit.training.best import BestWeights
+from ctrkit.training.cold_start import ColdStart
 from ctrkit.training.few_clicks import Evidence
 from ctrkit.training.learner import Learner
 from ctrkit.training.runtime import Hardware
@@ -64,6 +65,7 @@ class Loop:
     profile: Profile  # of the training rows
     rng: np.random.Generator
     reporter: Reporter
+    cold_start: ColdStart | None
 
     def run(
         self,
@@ -146,6 +148,7 @@ class Loop:
                 run.window, run.batch = run.window + 1, 0
 
     def _encode(self, rows: Rows, seed: int, threads: int) -> tuple[Bags, np.ndarray]:
+        rows = self.cold_start.hide_new_values(rows, seed) if self.cold_start else rows
         training = Training(True, seed, self.plan.unknown_prior, fold_seed=seed)
         bags = self.encoder.encode(rows, training, threads)
         targets, batch_sizes = (

@@ -19,6 +19,7 @@ from ctrkit.features.profile import Profile
 from ctrkit.settings import Plan
 from ctrkit.training.best import BestWeights
 from ctrkit.training.checkpoint import Checkpoint
+from ctrkit.training.cold_start import ColdStart
 from ctrkit.training.cpu_learner import CpuLearner
 from ctrkit.training.device_learner import CudaLearner
 from ctrkit.training.few_clicks import Evidence
@@ -43,6 +44,7 @@ class Trainer:
     held_out: Subset | None = None  # in a refit, those of `rows` that were validated on
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     watch: Watch | None = None
+    cold_start: ColdStart | None = None
 
     def fit_networks(self) -> list["NetworkCandidate"]:
         """Train `plan.members` networks, one after another."""
@@ -87,7 +89,16 @@ class Trainer:
         kind = cluster.counterpart(CudaLearner if device.type == "cuda" else CpuLearner)
         shift, _ = self.encoder.schema.targets.downsampling_correction(plan.kept_negatives)
         learner = kind(member, plan, self.profile.rows, shift, device)
-        return Loop(learner, self.encoder, plan, self.hardware, self.profile, rng, self.reporter)
+        return Loop(
+            learner,
+            self.encoder,
+            plan,
+            self.hardware,
+            self.profile,
+            rng,
+            self.reporter,
+            self.cold_start,
+        )
 
 
 @dataclass(frozen=True)
