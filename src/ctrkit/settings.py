@@ -122,11 +122,6 @@ class Settings:
         options = values.pop("options")
         return {name: value for name, value in values.items() if value is not None} | options
 
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> "Settings":
-        """The inverse of `asdict`, after JSON has turned the tuples into lists."""
-        return cls(**_with_tuples(saved))
-
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(Settings):
