@@ -21,6 +21,7 @@ from ctrkit.evaluation.calibration import calibrated
 from ctrkit.evaluation.evaluation import evaluate
 from ctrkit.evaluation.logs import Labelled, Reading
 from ctrkit.export.vectors import learned_vectors
+from ctrkit.features.sampling import Reservoir
 from ctrkit.features.schema import Column
 from ctrkit.inference.logs import Unlabelled
 from ctrkit.inference.prediction import predictions, write_scores
@@ -115,7 +116,7 @@ class Model:
         self, data: Any, *, target: str | None = None, encoding: str = "utf-8"
     ) -> dict[str, Any]:
         """Each column's `importance` and the strongest `pairs`, on a sample of the rows."""
-        sample, place = explanation.Sample(), self._place(target)
+        sample, place = Reservoir(), self._place(target)
         with using_threads(None):
             for _, rows in Unlabelled(data, (), encoding).blocks(self._ensemble):
                 sample.add(rows)

@@ -8,20 +8,21 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
+from ctrkit._runtime.budget import current_budget
 from ctrkit.ensemble import artifact
 from ctrkit.errors import DataError, SettingsError, listing, needing_extra
 from ctrkit.features.cells import CellError
+from ctrkit.features.kinds.number import NumberKind
 from ctrkit.features.schema import Column
+from ctrkit.features.tensors import OWNERS
 
 with needing_extra("onnx"):
-    from ctrkit.inference import values
     from ctrkit.inference.feeding import Feeder, Row
-    from ctrkit.inference.layout import OWNERS
     from ctrkit.inference.session import Session
-    from ctrkit.inference.work import current_budget
 
 
 _MOST_POWER = 10
+_BID_KIND, _BID = NumberKind(), Column("bid", NumberKind.name, "")
 
 
 class Ranked(TypedDict):
@@ -151,7 +152,7 @@ class Scorer:
 
 def _bid(candidate: Row, name: str, place: int) -> float:
     try:
-        bid = values.number(candidate.get(name), Column(name, "number", ""))
+        bid = _BID_KIND.read_value(candidate.get(name), _BID)
     except CellError:
         bid = np.nan
     if not bid >= 0:

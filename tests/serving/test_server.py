@@ -19,9 +19,9 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from ctrkit._runtime.budget import Costs, current_budget
 from ctrkit.features.schema import Column, Schema
 from ctrkit.inference import exports as export_files
-from ctrkit.inference.work import Costs, current_budget
 from ctrkit.serving.compatibility import breaking_changes
 from ctrkit.serving.lanes import Lanes
 from ctrkit.serving.options import Options

@@ -7,8 +7,8 @@ import pytest
 import ctrkit
 from ctrkit.features.combination import Combination, KeyIndex, Part
 from ctrkit.features.fields.base import Out, Training
-from ctrkit.features.fields.numbers import Ramps
-from ctrkit.features.fields.statistics import fit_statistics
+from ctrkit.features.fields.target_encoding import fit_target_encodings
+from ctrkit.features.kinds.number import PiecewiseLinear
 from ctrkit.features.rows import LABEL, LOT, Rows
 from ctrkit.models.registry import MODELS
 from tests.conftest import click_log
@@ -36,7 +36,7 @@ def statistic_features(labels, *, timed, training=True):
     rows = Rows({KEY: codes, LABEL: labels, LOT: lots})
     windows = [rows.take(np.arange(first, len(rows), 20)) for first in range(20)]
     plan = KEY, Combination([Part(KEY, None)]), 0
-    (statistic,) = fit_statistics([plan], lambda: windows, timed, threads=1)
+    (statistic,) = fit_target_encodings([plan], lambda: windows, timed, threads=1)
     statistic.rate = 0.5  # the one number that every label has a share in
     return weights_of(statistic, rows, training)
 
@@ -85,7 +85,7 @@ def test_statistics_are_smoothed_log_odds_and_a_log_count():
 
 
 def test_ramps_rise_one_after_another():
-    ramps = Ramps.fit(KEY, np.arange(101, dtype=np.float32), has_missing=True, bins=4)
+    ramps = PiecewiseLinear.fit(KEY, np.arange(101, dtype=np.float32), has_missing=True, bins=4)
     weights = weights_of(ramps, Rows({KEY: np.array([-5, 30, 1e30, np.nan], np.float32)}), False)
     expected = [[0, 0, 0, 0], [1, 0.2, 0, 0], [1, 1, 1, 1]]
     np.testing.assert_allclose(weights[:3, :4] + ramps.means, expected, atol=1e-6)

@@ -5,7 +5,7 @@ import pytest
 import ctrkit
 from ctrkit import DataError, SettingsError
 from ctrkit.features import growth
-from ctrkit.features.fields.statistics import Statistic
+from ctrkit.features.fields.target_encoding import TargetEncoding
 from ctrkit.training import trainer, updating
 from ctrkit.training.device_learner import DeviceLearner
 from tests.conftest import click_log, train
@@ -113,7 +113,7 @@ def test_idle_values_expire_under_a_table_size():
 
 
 def statistics(model):
-    return [field for field in model._ensemble.encoder.fields if isinstance(field, Statistic)]
+    return [field for field in model._ensemble.encoder.fields if isinstance(field, TargetEncoding)]
 
 
 def test_statistics_equal_those_of_all_the_rows():

@@ -1,7 +1,6 @@
 """What `ctrkit inspect` reports. Neither kind of input needs torch."""
 
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -61,4 +60,4 @@ def _columns(schema: Schema) -> tuple[dict[str, Any], str]:
     text = f"Columns:\n{describe_columns(schema.columns)}"
     if schema.time:
         text += f"\nEvent times: {schema.time!r}"
-    return {"columns": [asdict(column) for column in schema.columns], "time": schema.time}, text
+    return {"columns": [column.state() for column in schema.columns], "time": schema.time}, text

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit.features import cells
+from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.names import is_entity, is_group, name_words
-from ctrkit.features.schema import DECLARED, Column, Schema
+from ctrkit.features.schema import Column, Schema
 
 Sample = Mapping[str, pa.Array]
 
@@ -24,7 +25,7 @@ _CLOCK_WORDS = {"time", "timestamp", "ts", "datetime", "utc", "ms"}
 _LIFE_WORDS = {"created", "creation", "updated", "modified", "start", "started", "end"}
 _CALENDAR_WORDS = {"dt", "ds", "date", "day", "hour", "hr", "week", "month", "year", "minute"}
 _MOST_MISSING = 0.01
-_LEAST_OWNERS = 50  # fewer values may be the days of a month
+_LEAST_IDS = 50  # fewer values may be the days of a month
 _DAY = 86400
 
 
@@ -41,10 +42,10 @@ def event_time(schema: Schema, sample: Sample) -> str | None:
         steps = np.diff(known)
         is_sorted = min((steps < 0).sum(), (steps > 0).sum()) <= 0.01 * len(steps)
         is_named = bool(words) and words - {"at"} <= _EVENT_WORDS | _CLOCK_WORDS
-        is_of_entity = is_entity(column.name, anywhere=True) and (
+        is_entity_time = is_entity(column.name, anywhere=True) and (
             words & _LIFE_WORDS or not (is_sorted or words & _EVENT_WORDS)
         )
-        if is_named or not (is_of_entity or _has_owner(column, seconds, schema, sample)):
+        if is_named or not (is_entity_time or _follows_an_id(column, seconds, schema, sample)):
             ranks[column.name] = (known % _DAY).any(), is_sorted, is_named, len(np.unique(known))
     return max(ranks, key=ranks.__getitem__, default=None)
 
@@ -55,11 +56,11 @@ def without_repeated_dates(schema: Schema, sample: Sample, partitions: Collectio
         return schema
 
     def is_repeat(column: Column) -> bool:
-        if column.name == schema.time or column.reason == DECLARED or not column.is_feature:
+        if column.name == schema.time or column.is_declared or not column.is_feature:
             return False
         words = name_words(column.name)
         if column.name in partitions and schema.time not in partitions:
-            return column.kind == "timestamp" or bool(_CALENDAR_WORDS.intersection(words[-1:]))
+            return kind_of(column).is_time or bool(_CALENDAR_WORDS.intersection(words[-1:]))
         if (dates := _seconds(column, sample)) is None or len(dates) != len(times):
             return False
         # A date may be of any time zone, and a few rows are filed late.
@@ -75,30 +76,30 @@ def without_repeated_dates(schema: Schema, sample: Sample, partitions: Collectio
 
 
 def _seconds(column: Column, sample: Sample) -> np.ndarray | None:
-    if column.kind == "timestamp":
+    if kind_of(column).is_time:
         with suppress(cells.CellError):  # the parser names the place
             return cells.as_seconds(sample[column.name], column.time_format)
     return None
 
 
-def _has_owner(time: Column, seconds: np.ndarray, schema: Schema, sample: Sample) -> bool:
+def _follows_an_id(time: Column, seconds: np.ndarray, schema: Schema, sample: Sample) -> bool:
     """Whether the time follows an id that recurs all through the file, as an ad's would."""
-    times, is_of_a_thing = len(np.unique(seconds)), _LIFE_WORDS.intersection(name_words(time.name))
+    times, is_life_event = len(np.unique(seconds)), _LIFE_WORDS.intersection(name_words(time.name))
     for column in schema.features:
         name, text = column.name, sample[column.name]
-        if column.kind not in ("category", "id", "number") or is_group(name):
+        if not kind_of(column).may_identify or is_group(name):
             continue
         if text.type != pa.string() or len(text) != len(seconds):
             continue
         codes = pc.dictionary_encode(text, null_encoding="encode").indices.to_numpy()
         sizes, runs = np.bincount(codes), 1 + np.count_nonzero(np.diff(codes))
         # Shuffled requests are scattered too, but none is far more popular than the rest.
-        is_uneven = sizes.max() > 10 * np.median(sizes) and len(sizes) > _LEAST_OWNERS
-        is_scattered = len(sizes) < 0.8 * runs and (is_of_a_thing or is_uneven)
+        is_uneven = sizes.max() > 10 * np.median(sizes) and len(sizes) > _LEAST_IDS
+        is_scattered = len(sizes) < 0.8 * runs and (is_life_event or is_uneven)
         is_named = len(sizes) < 0.8 * len(codes) and is_entity(name)
         if 1 < times <= len(sizes) and (is_named or is_scattered):
-            of_value = np.empty(len(sizes))
-            of_value[codes] = seconds
-            if np.mean(of_value[codes] == seconds) > 0.99:
+            time_of_code = np.empty(len(sizes))
+            time_of_code[codes] = seconds
+            if np.mean(time_of_code[codes] == seconds) > 0.99:
                 return True
     return False

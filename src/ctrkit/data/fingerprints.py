@@ -14,9 +14,10 @@ import numpy as np
 
 from ctrkit._runtime.jit import kernel, scramble, unsigned
 from ctrkit.features.cells import read_column
+from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.parser import Parser, group_hashes, read_times
 from ctrkit.features.rows import LABEL, Rows, Values, list_parts, list_sums
-from ctrkit.features.schema import CODED, Column, Schema
+from ctrkit.features.schema import Column, Schema
 from ctrkit.features.vocabulary import Hashing
 from ctrkit.io.source import Block
 
@@ -46,7 +47,7 @@ class Fingerprinter:
         self._groups = list(groups)
         columns = _identifying_columns(schema)
         self.names = [column.name for column in columns]
-        self._times = [c for c in columns if c.kind == "timestamp" or c.name == schema.time]
+        self._times = [c for c in columns if kind_of(c).is_time or c.name == schema.time]
         others = Schema(tuple(column for column in columns if column not in self._times))
         hashing = Hashing(_BUCKETS)
         self._parser = Parser(others, {c.vocabulary: hashing for c in columns}, labelled=False)
@@ -117,7 +118,9 @@ class FileSums:
 
 def _click_hashes(rows: Rows, parser: Parser) -> np.ndarray:
     """Return a 32-bit hash of each click's features, and 0 for the other rows."""
-    vocabularies = {c.name: c.vocabulary for c in parser.schema.features if c.kind in CODED}
+    vocabularies = {
+        c.name: c.vocabulary for c in parser.schema.features if kind_of(c).has_vocabulary
+    }
     clicks, position = np.flatnonzero(rows[LABEL] > 0), parser.schema.named("position")
     total, hashes = np.ones(len(clicks), np.uint32), np.zeros(len(rows), np.int64)
     for (name, derived), values in rows.columns.items():

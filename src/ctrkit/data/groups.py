@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from ctrkit._runtime.forking import cached_property
 from ctrkit.data.lots import Tie, drawn, fingerprints
+from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.names import is_entity, is_group, is_id
 from ctrkit.features.rows import LABEL, ORDER, TIME, Rows, group_key
 from ctrkit.features.schema import DECLARED, Column, Schema
@@ -36,14 +37,14 @@ def group_candidates(schema: Schema, sample: Mapping[str, pa.Array]) -> list[str
     ranks = {}
     for name, text in sample.items():
         column = schema.column(name)
-        is_scalar = column.kind in ("category", "id", "number", "ignored", "group")
+        is_scalar = kind_of(column).may_identify or column.kind in ("ignored", "group")
         if text.type != pa.string() or not is_scalar or name == schema.time or column.shares:
             continue
         counts = pc.value_counts(text.drop_null()).field("counts").to_numpy()
         if is_group(name) and is_id(name):
             ranks[name] = True, True, len(counts)
         elif len(counts) >= _LEAST_GROUPS and text.null_count < len(text) / 2:
-            is_whole = column.kind != "number" or not pc.match_substring(text, ".").true_count
+            is_whole = not (kind_of(column).is_number and pc.match_substring(text, ".").true_count)
             is_even = _typical(counts) <= min(_MOST_SKEW * counts.mean(), _MOST_SIZE)
             if is_even and (is_whole or counts.mean() > 1.1):
                 ranks[name] = False, is_whole, len(counts)
@@ -73,7 +74,7 @@ def find_related(
         if name not in reasons and (reason := sample.evidence(schema, rows, later_keys)):
             reasons[name] = reason
     # A number that is fixed within a request is a quantity, if something else names the request.
-    numbers = {n for n in reasons if schema.column(n).kind == "number" and not is_group(n)}
+    numbers = {n for n in reasons if kind_of(schema.column(n)).is_number and not is_group(n)}
     quantities = {n for n in numbers if samples[n].is_quantity}
     unwanted = numbers if numbers < reasons.keys() else quantities if quantities < numbers else ()
     found = [name for name in reasons if name not in unwanted]
@@ -84,7 +85,7 @@ def find_related(
             nested.append(name)
     for name in found:
         column = schema.column(name)
-        if name not in quantities and not (column.is_feature and column.reason == DECLARED):
+        if name not in quantities and not (column.is_feature and column.is_declared):
             kind = "group" if name in nested else "ignored"
             schema = schema.changed(name, kind=kind, reason=reasons[name])
     balanced = [name for name, sample in samples.items() if sample.competes]

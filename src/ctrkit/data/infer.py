@@ -1,8 +1,9 @@
 """Decide from a sample of rows, and from what the user declared, how to read each column."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,12 @@ from ctrkit.data.event_time import event_time, without_repeated_dates
 from ctrkit.data.groups import group_candidates
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.features import cells
-from ctrkit.features.kinds import as_declared, infer_column, with_time_format
+from ctrkit.features.kinds.registry import KINDS, declare_column, infer_column, kind_of
+from ctrkit.features.kinds.sample import Sample
+from ctrkit.features.kinds.timestamp import with_time_format
 from ctrkit.features.names import is_group
 from ctrkit.features.parser import read_times
-from ctrkit.features.schema import CODED, DECLARED, Column, Kind, Schema
+from ctrkit.features.schema import DECLARED, Column, Schema
 from ctrkit.features.targets import Targets
 from ctrkit.io.part import Expected
 from ctrkit.io.source import Source
@@ -45,7 +48,7 @@ def infer(
         list(dict.fromkeys(source.resolve_columns(labels))),
         _histories(source, settings),
     )
-    kinds = _declared_kinds(source, settings, labels, list(histories))
+    kinds = _declared_kinds(source, settings, labels)
     time = source.resolve_columns([settings.time])[0] if settings.time else None
     features = [name for name in source.columns if kinds.get(name) not in ("ignored", "label")]
     labels = labels or [name for name, kind in kinds.items() if kind == "label"]
@@ -59,14 +62,14 @@ def infer(
     columns = []
     for name in source.columns:
         if name not in sample or name in unread or kinds.get(name) == "group":
-            columns.append(Column(name, kinds[name], DECLARED))
+            columns.append(Column(name, kinds[name], DECLARED, is_declared=True))
             continue
-        column = infer_column(name, sample[name])
+        first_cells = Sample(name, sample[name])
         if name in kinds:
-            column = as_declared(column, kinds[name], sample[name])
-        elif name == time and column.kind != "timestamp":
+            column = declare_column(first_cells, kinds[name])
+        elif not kind_of(column := infer_column(first_cells)).is_time and name == time:
             column = Column(name, "ignored", "only orders the rows")
-        if column.kind == "timestamp" or name == time:
+        if kind_of(column).is_time or name == time:
             column = with_time_format(column, sample[name], settings.time_format)
         columns.append(column)
     columns = _sharing(columns, settings.shared, histories, source)
@@ -77,16 +80,18 @@ def infer(
     if finds_histories and not histories:
         histories = _shared_lists(columns)
     for name, candidate in histories.items():
-        if (kind := schema.column(candidate).kind) not in ("category", "id"):
+        if not kind_of(schema.column(candidate)).is_categorical:
+            kind = schema.column(candidate).kind
             raise SettingsError(f"histories: {candidate!r} must be a category, and is a {kind}")
         schema = schema.changed(name, candidate=candidate, reason=f"a history for {candidate!r}")
     if schema.time:
-        schema = replace(schema, first_time=_first_time(source, schema.column(schema.time)))
+        first_time = _first_time(source, schema.column(schema.time), sample)
+        schema = replace(schema, first_time=first_time)
     return schema.with_positive(settings.positive), group_candidates(schema, sample)
 
 
 def _histories(source: Source, settings: Settings) -> dict[str, str]:
-    """Each one's candidate."""
+    """Returns the candidate column of each history."""
     histories = {}
     for pair in settings.histories:
         names = [name.strip() for name in pair.split(":")]
@@ -100,39 +105,30 @@ def _histories(source: Source, settings: Settings) -> dict[str, str]:
 
 
 def _shared_lists(columns: list[Column]) -> dict[str, str]:
-    candidates = {
-        c.shares: c.name for c in columns[::-1] if c.shares and c.kind in ("category", "id")
-    }
-    return {
-        c.name: candidates[c.shares] for c in columns if c.kind == "list" and c.shares in candidates
-    }
+    shared = [column for column in columns if column.shares]
+    candidates = {c.shares: c.name for c in shared[::-1] if kind_of(c).is_categorical}
+    lists = [c for c in shared if kind_of(c).may_be_history and c.shares in candidates]
+    return {column.name: candidates[column.shares] for column in lists}
 
 
-def _declared_kinds(
-    source: Source, settings: Settings, labels: list[str], histories: list[str]
-) -> dict[str, Kind]:
-    declared: dict[Kind, Sequence[str]] = {
+def _declared_kinds(source: Source, settings: Settings, labels: list[str]) -> dict[str, str]:
+    """Returns the kind or role of each column that the user or the file's format declares."""
+    declared: dict[str, Sequence[str]] = {
         "label": labels,
         "weight": [settings.weight] if settings.weight else [],
         "impressions": [settings.impressions] if settings.impressions else [],
-        "position": [settings.position] if settings.position else [],
         "group": [settings.group] if settings.group else [],
-        "category": settings.categorical,
-        "number": settings.numeric,
-        "list": [*settings.lists, *histories],
-        "weighted list": settings.weighted_lists,
-        "vector": settings.vectors,
-        "timestamp": settings.timestamps,
+        **{name: kind.declared_in(settings) for name, kind in KINDS.items()},
         "ignored": settings.ignore,
     }
-    kinds: dict[str, Kind] = {}
+    kinds: dict[str, str] = {}
     for kind, names in declared.items():
         for name in source.resolve_columns(names):
             if kinds.setdefault(name, kind) != kind and (kinds[name], kind) != ("group", "ignored"):
                 raise SettingsError(f"column {name!r} is declared as both {kinds[name]} and {kind}")
     for name, role in source.roles.items():
         is_taken = role in kinds.values()
-        kinds.setdefault(name, "ignored" if is_taken else cast(Kind, role))
+        kinds.setdefault(name, "ignored" if is_taken else role)
     return kinds
 
 
@@ -147,15 +143,13 @@ def _sharing(
         owners |= dict.fromkeys(names, names[0])
     for history, candidate in histories.items():
         owner, other = owners.setdefault(candidate, candidate), owners.setdefault(history, history)
-        owners = {name: owner if own == other else own for name, own in owners.items()}
+        owners = {name: owner if old == other else old for name, old in owners.items()}
 
     def sharing(column: Column) -> Column:
         if column.name not in owners:
             return column
-        if column.kind in CODED:
-            return replace(column, shares=owners[column.name])
-        if column.kind == "number" and column.reason != DECLARED:
-            return Column(column.name, "id", "shares a vocabulary", shares=owners[column.name])
+        if shared := kind_of(column).shared(column):
+            return replace(shared, shares=owners[column.name])
         raise SettingsError(f"shared: {column.name!r} has no vocabulary; its kind is {column.kind}")
 
     return list(map(sharing, columns))
@@ -192,7 +186,13 @@ def _sample_text(column: pa.Array) -> pa.Array:
         return column
 
 
-def _first_time(source: Source, column: Column) -> float:
+def _first_time(source: Source, column: Column, sample: dict[str, pa.Array]) -> float:
+    """Returns the first event time. The source is read again only if the sample lacks it."""
+    if column.name in sample:
+        with suppress(cells.CellError):  # the source names the place
+            first = cells.as_seconds(sample[column.name].drop_null()[:1], column.time_format)
+            if np.isfinite(first).any():
+                return float(first[0])
     for block in source.blocks([column.name]):
         seconds = read_times(block, column)
         if len(known := seconds[~np.isnan(seconds)]):

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.profile import Profile
 from ctrkit.features.rows import TIME, Key
-from ctrkit.features.schema import DECLARED, Column, Schema
-from ctrkit.features.vocabulary import FIRST_CODE
+from ctrkit.features.schema import Column, Schema
 
 # With fewer rows than this, any of the patterns below can be chance.
 _LEAST_ROWS = 50
@@ -30,7 +30,7 @@ def _without(
     flaw: Callable[[Column, Profile], str | None], schema: Schema, profile: Profile
 ) -> Schema:
     def screened(column: Column) -> Column:
-        is_declared = column.reason == DECLARED or column.shares
+        is_declared = column.is_declared or column.shares
         if column.is_feature and not is_declared and (reason := flaw(column, profile)):
             return replace(column, kind="ignored", reason=reason)
         return column
@@ -41,7 +41,7 @@ def _without(
 
 
 def _key(column: Column) -> Key:
-    return column.name, "hour" if column.kind == "timestamp" else ""
+    return kind_of(column).keys(column)[0]
 
 
 def _leak(column: Column, profile: Profile) -> str | None:
@@ -54,21 +54,7 @@ def _leak(column: Column, profile: Profile) -> str | None:
 
 
 def _uselessness(column: Column, profile: Profile) -> str | None:
-    missing = profile.missing[key := _key(column)]
+    missing = profile.missing[_key(column)]
     if missing.sum() == profile.rows:
         return "always empty"
-    if column.kind not in ("number", "category", "id") or missing.any():
-        return None
-    if column.kind == "number":
-        low, high = profile.ranges[key]
-        sample = profile.samples[key]
-        counts_rows = high - low == profile.rows - 1 and len(np.unique(sample)) == len(sample)
-        return "constant" if low == high else "numbers the rows" if counts_rows else None
-    distinct = np.count_nonzero(profile.counts[key][FIRST_CODE:])
-    return (
-        "constant"
-        if distinct == 1
-        else "differs on every row"
-        if distinct == profile.rows
-        else None
-    )
+    return None if missing.any() else kind_of(column).flaw(column, profile)

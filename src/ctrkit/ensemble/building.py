@@ -12,6 +12,7 @@ from ctrkit.embedding.randomness import as_global_generator, using_generator
 from ctrkit.embedding.table import Table
 from ctrkit.errors import SettingsError
 from ctrkit.features.encoder import Encoder
+from ctrkit.features.kinds.registry import kind_of
 from ctrkit.models.base import Network, Spec
 from ctrkit.models.din import Attended, Attending
 from ctrkit.models.registry import (
@@ -36,7 +37,7 @@ def build_network(
         raise SettingsError(
             f"{plan.model} predicts one label; for several, use {' or '.join(multi_task_models())}"
         )
-    numbers = {column.name for column in schema.features if column.kind == "number"}
+    numbers = {column.name for column in schema.features if kind_of(column).is_number}
     spec = Spec(
         columns=tuple(name for name, _ in encoder.vectors),
         is_number=tuple(name in numbers for name, _ in encoder.vectors),
@@ -52,7 +53,7 @@ def build_network(
     if not needs.linear and (plan.crosses or plan.first_order_optimizer == "ftrl"):
         raise SettingsError(f"crosses and FTRL act on the linear term, and {plan.model} has none")
     histories = [
-        Attended(history.length, spec.columns.index(str(schema.column(history.key[0]).candidate)))
+        Attended(history.bags, spec.columns.index(str(schema.column(history.key[0]).candidate)))
         for history in encoder.histories
     ]
     if histories and (needs.field_aware or not (needs.vectors or needs.pairs)):

@@ -17,7 +17,6 @@ from ctrkit.ensemble import artifact
 from ctrkit.ensemble.calibration import Calibrator
 from ctrkit.errors import ModelFileError
 from ctrkit.features.encoder import Encoder
-from ctrkit.features.integrity import check_encoder
 from ctrkit.settings import Plan
 
 
@@ -48,7 +47,6 @@ class ModelFile(NamedTuple):
         if "identity" in state:
             raise ModelFileError(f"{path} is a checkpoint; finish its training with --resume")
         with artifact.refusing_damage(path):
-            check_encoder(state["encoder"])
             encoder, members = Encoder.from_state(state["encoder"]), _members(state)
             calibrators = list(map(Calibrator.from_state, state["calibrators"]))
             require(len(calibrators) in (0, len(encoder.schema.targets)), "the calibrators")

@@ -7,11 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from ctrkit.data.row_filter import ROW
-from ctrkit.evaluation.drift import cells_of
 from ctrkit.evaluation.metrics import Predictions, Ranking, Scored
 from ctrkit.features.encoder import Encoder
-from ctrkit.features.fields.numbers import Number, Ramps
-from ctrkit.features.rows import TIME, Rows, numbers_key
+from ctrkit.features.kinds.registry import kind_of
+from ctrkit.features.rows import TIME, Rows
 from ctrkit.features.schema import Column
 from ctrkit.features.vocabulary import FIRST_CODE
 
@@ -52,15 +51,13 @@ def broken_columns(encoder: Encoder, rows: Rows) -> list[str]:
     """Return what is wrong with each column, against a sample of the rows learned last."""
     causes, most = [], _independent_rows(encoder, rows)
     for column in encoder.schema.features:
-        key = column.name, "hour" if column.kind == "timestamp" else ""
-        key = numbers_key(key) if column.kind == "vector" else key
-        (before, was_missing), (after, missing) = (cells_of(s, key) for s in (encoder.usual, rows))
+        kind = kind_of(column)
+        before, was_missing = kind.compared(column, encoder.usual)
+        after, missing = kind.compared(column, rows)
         cause = _emptied(was_missing, missing, len(rows))
-        if column.kind == "vector":
-            before, after = before.view(np.float32), after.view(np.float32)
-        if column.kind != "timestamp":
+        if not kind.is_time:
             cause = cause or _stuck(encoder, column, before, after)
-        if column.kind == "number" and most >= _MANY_ROWS and not _is_clock(rows, after):
+        if kind.is_number and most >= _MANY_ROWS and not _is_clock(rows, after):
             cause = cause or _rescaled(before, after, _first_median(encoder, column))
         if cause:
             causes.append(f"column {column.name!r} {cause}")
@@ -160,7 +157,7 @@ def _independent_rows(encoder: Encoder, rows: Rows) -> float:
     """Return the most rows that count as evidence: a few sessions say little, however long."""
     most = math.inf
     for column in encoder.schema.features:
-        if column.kind in ("id", "category") and len(rows) < _ONE_VALUE_ROWS:
+        if kind_of(column).is_categorical and len(rows) < _ONE_VALUE_ROWS:
             before, after = (_diversity(s[column.name, ""]) for s in (encoder.usual, rows))
             if 10 * after < min(before, len(rows)):
                 most = min(most, _ROWS_PER_VALUE * after)
@@ -201,7 +198,7 @@ def _stuck(encoder: Encoder, column: Column, before: np.ndarray, after: np.ndarr
         words = [case(word) for word in _DEFAULT_WORDS for case in (str, str.upper, str.title)]
         words += ["-1", "-", *["0"] * (is_varied and len(after) >= _MANY_ROWS)]
         is_default = value in encoder.coders[column.vocabulary].encode(pa.array(words), grow=False)
-        least = 20 if column.kind == "id" else 400  # more than a year has days
+        least = 20 if kind_of(column).is_id else 400  # more than a year has days
         is_default |= len(after) >= _ONE_VALUE_ROWS and len(values) > least and usual_share < 0.2
     if is_default:
         return f"has one value in {share:.0%} of the rows, which {usual_share:.0%} had before"
@@ -221,11 +218,8 @@ def _is_clock(rows: Rows, values: np.ndarray) -> bool:
 
 
 def _first_median(encoder: Encoder, column: Column) -> float:
-    """Return a number's median in the first training, roughly, or NaN if it is not known."""
-    for field in encoder.fields:
-        if isinstance(field, Number | Ramps) and field.key == (column.name, ""):
-            return field.center if isinstance(field, Number) else float(np.median(field.edges))
-    return math.nan
+    """Return a number's median in the first training, roughly."""
+    return next(field.median for field in encoder.fields if field.key == (column.name, ""))
 
 
 def _rescaled(before: np.ndarray, after: np.ndarray, first_median: float) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ctrkit.evaluation.metrics import measure
+from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.profile import Profile
 from ctrkit.features.rows import LABEL, Key, Rows
 from ctrkit.features.schema import Schema
@@ -31,7 +32,7 @@ def perfect_predictors(schema: Schema, rows: Rows, label: str) -> Iterator[str]:
         counts = np.bincount(codes[:half], minlength=len(rows))
         clicks = np.bincount(codes[:half], labels[:half], len(rows))
         scores = [((clicks + labels.mean()) / (counts + 1))[codes]]
-        if column.kind == "number":
+        if kind_of(column).is_number:
             scores += [codes, -codes]
         auc = max(measure(labels[half:], score[half:])["auc"] or 0 for score in scores)
         if auc >= _PERFECT_AUC:

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from ctrkit.ensemble.ensemble import Ensemble
-from ctrkit.errors import DataError
 from ctrkit.evaluation.shapley import Explainer
 from ctrkit.features.rows import Rows
 from ctrkit.features.targets import sigmoid
@@ -15,32 +14,10 @@ from ctrkit.inference.logs import Unlabelled
 from ctrkit.settings import Count, checked
 
 REFERENCES = 16
-_SAMPLE_ROWS = 10_000
 # Rows, and cells of them, that are made up to find the importance of all columns.
 _MOST_SCORED, _MOST_SCORED_CELLS = 400_000, 15_000_000
 _EXPLAINED_ROWS = 100, 2000
 _CELLS_AT_ONCE = 1 << 17  # of the output, so that the progress shown moves
-
-
-class Sample:
-    """Rows drawn evenly from a stream, in random order."""
-
-    def __init__(self) -> None:
-        self._rng, self._pieces, self._lots = np.random.default_rng(0), list[Rows](), np.empty(0)
-
-    def add(self, rows: Rows, chances: np.ndarray | float = 1.0) -> None:
-        lots = self._rng.exponential(size=len(rows)) / chances
-        drawn = np.argsort(lots)[:_SAMPLE_ROWS]
-        lots = np.concatenate([self._lots, lots[drawn]])
-        kept = np.argsort(lots, kind="stable")[:_SAMPLE_ROWS]
-        self._pieces = [Rows.concatenate([*self._pieces, rows.take(drawn)]).take(kept)]
-        self._lots = lots[kept]
-
-    @property
-    def rows(self) -> Rows:
-        if not self._pieces:
-            raise DataError("there are no rows to explain")
-        return self._pieces[0]
 
 
 def overview(ensemble: Ensemble, sample: Rows, target: int) -> dict[str, Any]:

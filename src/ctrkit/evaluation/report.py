@@ -15,13 +15,15 @@ from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import DataError
 from ctrkit.evaluation.drift import drift
 from ctrkit.evaluation.evaluation import evaluate
-from ctrkit.evaluation.explanation import Sample, overview
+from ctrkit.evaluation.explanation import overview
 from ctrkit.evaluation.logs import Labelled
 from ctrkit.evaluation.metrics import Ranking
 from ctrkit.evaluation.plots import figures, lift
 from ctrkit.evaluation.uncertainty import auc_interval
 from ctrkit.features.encoder import Encoder
+from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.rows import LABEL, Rows
+from ctrkit.features.sampling import Reservoir
 from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
 
 _SLICED_COLUMNS, _MOST_VALUES = 3, 12
@@ -31,7 +33,7 @@ def write_report(
     ensemble: Ensemble, log: Labelled, path: Path, by: Sequence[str], group: str | None, target: int
 ) -> dict[str, Any]:
     """Returns the page's figures as plain values."""
-    encoder, sample = ensemble.encoder, Sample()
+    encoder, sample = ensemble.encoder, Reservoir()
 
     def draw(rows: Rows) -> None:
         sample.add(rows, np.where(rows[LABEL] > 0, log.negative_rate, 1))
@@ -71,11 +73,11 @@ def _worth_slicing(encoder: Encoder) -> list[str]:
     few = [
         column.name
         for column in schema.inputs
-        if column.kind in ("category", "id", "position")
+        if kind_of(column).is_categorical
         and isinstance(coder := encoder.coders[column.vocabulary], Vocabulary)
         and 1 < len(coder) - FIRST_CODE <= _MOST_VALUES
     ]
-    timed = [c.name for c in schema.features if c.name == schema.time and c.kind == "timestamp"]
+    timed = [c.name for c in schema.features if c.name == schema.time and kind_of(c).is_time]
     return timed + few[:_SLICED_COLUMNS]
 
 

@@ -13,7 +13,6 @@ from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import ModelFileError
 from ctrkit.export import checking
 from ctrkit.export.pooling import rounded
-from ctrkit.features.fields.categories import Category
 from ctrkit.io.source import Source
 
 _PROBABILITY_TOLERANCE, _LOGIT_TOLERANCE = 1e-5, 2e-3
@@ -66,7 +65,9 @@ def _with_rounded_embeddings(ensemble: Ensemble) -> Ensemble:
             continue
         table = member.table = copy(member.table)
         exact, table.weights = table.weights, rounded(table.weights)
-        for field, first in zip(encoder.fields, encoder.first_rows, strict=False):
-            if not isinstance(field, Category):
+        for place, (field, first) in enumerate(
+            zip(encoder.fields, encoder.first_rows, strict=False)
+        ):
+            if place not in encoder.categories:
                 table.weights[first : first + field.size] = exact[first : first + field.size]
     return replace(ensemble, members=members)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,9 @@ from ctrkit.export.pooling import Pooling
 from ctrkit.export.reading import read_columns
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.growth import compact
+from ctrkit.features.tensors import CODES
 from ctrkit.inference import exports
-from ctrkit.inference.layout import CODES, METADATA, Layout, input_of
+from ctrkit.inference.layout import METADATA, Layout, input_of
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def write_onnx(
     graph.nodes, used = exports.needed(graph.nodes, [*outputs, CODES])
     model = graph.model([exports.declared(output, np.float32, ["rows"]) for output in outputs])
     described: dict[str, Any] = {"format": exports.FORMAT_VERSION, "model": ensemble.plan.model}
-    described["schema"] = asdict(encoder.schema)
+    described["schema"] = encoder.schema.state()
     described["broadcast"] = [column.name for column in layout.lists if layout.full_tensor]
     onnx.helper.set_model_props(model, {METADATA: json.dumps(described)})
     constants = {key: array for key, array in graph.constants.items() if key in used}

@@ -1,64 +1,62 @@
 """The graph's second part: the codes of values, and of their combinations."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from ctrkit._runtime.forking import cached_property
 from ctrkit.export.graph import Graph, Value
-from ctrkit.export.lookup import hashed, keys_of, look_up, number_keys, salt, text_keys
+from ctrkit.export.lookup import look_up, salt, text_keys
 from ctrkit.export.sharing import shared_map
-from ctrkit.features.combination import LIST_SHIFT, MULTIPLIER, Combination, Part
+from ctrkit.features.combination import MULTIPLIER, Combination, Part
 from ctrkit.features.encoder import Encoder
-from ctrkit.features.parser import CALENDAR, Coders, held_code
+from ctrkit.features.kinds.registry import batches, kind_of
+from ctrkit.features.parser import Coders
 from ctrkit.features.rows import Key
-from ctrkit.features.schema import Column
+from ctrkit.features.tensors import CELLS, CODES, OWNERS
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Hashing, Vocabulary
-from ctrkit.inference import layout as names
 from ctrkit.inference.layout import Layout
 
 
 class Codes:
-    """The codes that `features.parser` would give."""
+    """Computes in the graph the codes that `features.parser` would give."""
 
     def __init__(self, graph: Graph, encoder: Encoder, layout: Layout) -> None:
-        self._graph, self._layout = graph, layout
-        self._lists = {column.name: column for column in layout.lists}
-        # Of the columns of `scalars`.
-        self.keys: list[Key] = [(column.name, "") for column in layout.categories]
-        self.keys += [(column.name, part) for part in CALENDAR for column in layout.timestamps]
-        self._positions = [c for c in encoder.schema.inputs if not c.is_feature]
-        self.keys += [(column.name, "") for column in self._positions]
-        self._coders = encoder.coders
+        self.graph, self.layout, self.coders = graph, layout, encoder.coders
+        self._schema = encoder.schema
         if layout.coded:
             used = [column.vocabulary for column in layout.coded]
-            graph.named(names.CODES, _cell_codes(graph, encoder.coders, used))
+            graph.named(CODES, _cell_codes(graph, encoder.coders, used))
+        self._blocks = [
+            block
+            for kind, columns in batches(encoder.schema.inputs)
+            for block in kind.codes_onnx(self, columns)
+        ]
+        self.keys = [key for keys, _ in self._blocks for key in keys]
 
     @cached_property
     def scalars(self) -> Value:
-        """[rows, columns]"""
-        graph, layout = self._graph, self._layout
-        blocks = [graph.Gather(names.CODES, names.CATEGORIES)] if layout.categories else []
-        if layout.timestamps:
-            blocks += [_calendar_codes(graph, *cycle) for cycle in CALENDAR.values()]
-        for column in self._positions:
-            rows = next(name for name, (_, shape) in layout.tensors().items() if len(shape) == 2)
-            zeros = graph.cast(graph.zeros(rows, [1]), np.int32)
-            blocks.append(graph.Add(zeros, held_code(column, self._coders)))
-        return graph.join(blocks)
+        """The codes of the `keys` that have one for each row, as [rows, keys]."""
+        return self.graph.join([codes for _, codes in self._blocks])
 
-    def items(self, column: Column) -> tuple[Value, Value]:
-        """A list's codes, and which of them count: both [rows, longest]."""
-        graph = self._graph
-        codes = graph.Gather(names.CODES, names.items_of(column))
-        present = graph.Not(graph.Equal(codes, np.int32(MISSING_CODE)))
-        if column.kind == "weighted list":
-            present = graph.And(present, graph.Greater(graph.Abs(names.values_of(column)), 0.0))
-        return codes, present
+    def items(self, key: Key) -> tuple[Value, Value]:
+        """Returns a list's codes, and which of them count: both [rows, longest]."""
+        column = self._schema.column(key[0])
+        return kind_of(column).items_onnx(self.graph, column)
+
+    def columns(self, keys: Sequence[Key]) -> Value:
+        """Returns the values of these columns as [rows, keys], from their kinds' tensors."""
+        names = [name for name, _ in keys]
+        tensors = {kind_of(self._schema.column(name)).tensor for name in names}
+        held = {str(k.tensor): columns for k, columns in self.layout.batches if k.tensor in tensors}
+        order = [column.name for columns in held.values() for column in columns]
+        joined = self.graph.join(list(held))
+        return joined if names == order else self.graph.take(joined, list(map(order.index, names)))
 
     def combined(self, combinations: Sequence[Combination]) -> Value:
-        """[rows, combinations]"""
-        graph = self._graph
+        """Returns the code of each combination's values, as [rows, combinations]."""
+        graph = self.graph
         parts = {_identity(part): part for c in combinations for part in c.parts}
         order, buckets = self._buckets(list(parts.values()))
         factors = np.zeros((len(order), len(combinations)), np.int64)
@@ -67,63 +65,26 @@ class Codes:
             for power, part in enumerate(reversed(combination.parts)):
                 factor = np.array([MULTIPLIER]) ** power
                 factors[order.index(_identity(part)), place : place + 1] += factor
-            own = combination.index.keys
-            if self._is_exact_number(combination.parts[0]):
-                numbers = own.astype(np.int32).view(np.float32)  # -1, for missing, is a NaN
-                own = keys_of(numbers)
-            keys.append(own + salt(place))
-            codes.append(FIRST_CODE + np.arange(len(own), dtype=np.int32))
+            kind = kind_of(self._schema.column(combination.parts[0].key[0]))
+            keys.append(kind.exported_keys(graph, combination) + salt(place))
+            codes.append(FIRST_CODE + np.arange(len(keys[-1]), dtype=np.int32))
         salts = np.array([salt(place) for place in range(len(combinations))])
         wanted = graph.Add(graph.MatMul(buckets, factors), salts)
         find = partial(look_up, graph, keys=np.concatenate(keys), values=np.concatenate(codes))
         return shared_map(graph, wanted, len(combinations), find)
 
-    def numbers(self, keys: Sequence[Key]) -> Value:
-        """[rows, keys]"""
-        columns = [column.name for column in self._layout.numbers]
-        places = [columns.index(name) for name, _ in keys]
-        is_all = places == list(range(len(columns)))
-        return names.NUMBERS if is_all else self._graph.take(names.NUMBERS, places)
-
-    def _is_exact_number(self, part: Part) -> bool:
-        return part.edges is None and part.key not in self.keys and part.key[0] not in self._lists
-
     def _buckets(self, parts: list[Part]) -> tuple[list[tuple[Key, bool]], Value]:
-        """What `Part.buckets` gives, as [rows, parts], and the order that the parts are in."""
-        graph, blocks = self._graph, []
+        """Returns an order of the parts, and their `Part.buckets` in it as [rows, parts]."""
+        graph, blocks = self.graph, []
         if coded := [part for part in parts if part.key in self.keys]:
             places = [self.keys.index(part.key) for part in coded]
-            blocks.append(graph.cast(graph.take(self.scalars, places), np.int64))
-        if exact := [part for part in parts if self._is_exact_number(part)]:
-            blocks.append(number_keys(graph, self.numbers([part.key for part in exact])))
-        if binned := [part for part in parts if part.edges is not None]:
-            edges = padded([p.edges[:-1] for p in binned if p.edges is not None], np.inf)
-            numbers = self.numbers([part.key for part in binned])
-            is_above = graph.Greater(graph.Unsqueeze(numbers, [2]), edges.astype(np.float32))
-            bins = graph.sum(graph.cast(is_above, np.int64), 2)
-            blocks.append(graph.Where(graph.IsNaN(numbers), -1, bins))
-        listed = [part for part in parts if part.key[0] in self._lists]
-        blocks += [self._set_key(self._lists[part.key[0]]) for part in listed]
-        order = [_identity(part) for part in coded + exact + binned + listed]
-        return order, graph.join(blocks)
-
-    def _set_key(self, column: Column) -> Value:
-        graph = self._graph
-        codes, present = self.items(column)
-        product = graph.Mul(graph.cast(codes, np.int64), MULTIPLIER)
-        floored = graph.Sub(product, graph.Mod(product, 1 << LIST_SHIFT))
-        mixed = graph.Mul(graph.Div(floored, 1 << LIST_SHIFT), MULTIPLIER)
-        # A running sum wraps around, where ReduceSum would round.
-        keys = graph.take(graph.CumSum(graph.Where(present, mixed, 0), 1), [-1])
-        return graph.for_each_row(keys, self._layout.full_tensor, axes=2)
-
-
-def padded(arrays: Sequence[np.ndarray], filler: float) -> np.ndarray:
-    """As the rows of a matrix with at least one column."""
-    matrix = np.full((len(arrays), max(1, *map(len, arrays))), filler, np.float64)
-    for row, array in zip(matrix, arrays, strict=True):
-        row[: len(array)] = array
-    return matrix
+            blocks.append((coded, graph.cast(graph.take(self.scalars, places), np.int64)))
+        for kind, columns in self.layout.batches:
+            names = {column.name for column in columns}
+            if others := [p for p in parts if p.key[0] in names and p.key not in self.keys]:
+                blocks += kind.buckets_onnx(self, others)
+        order = [_identity(part) for group, _ in blocks for part in group]
+        return order, graph.join([buckets for _, buckets in blocks])
 
 
 def _identity(part: Part) -> tuple[Key, bool]:
@@ -133,25 +94,17 @@ def _identity(part: Part) -> tuple[Key, bool]:
 def _cell_codes(graph: Graph, coders: Coders, used: list[str]) -> Value:
     """`used` names each column's vocabulary."""
     if isinstance(first := coders[used[0]], Hashing):
-        buckets = graph.Mod(hashed(graph, names.CELLS, 0), first.buckets)
-        is_missing = graph.Equal(names.CELLS, graph.text(""))
+        buckets = graph.Mod(graph.hashed(CELLS, 0), first.buckets)
+        is_missing = graph.Equal(CELLS, graph.text(""))
         found = graph.Where(is_missing, MISSING_CODE, graph.Add(buckets, FIRST_CODE))
         return graph.cast(found, np.int32)
     salts = {name: salt(place) for place, name in enumerate(used)}
     keys, codes = [], []
-    for name, own_salt in salts.items():
+    for name, offset in salts.items():
         coder = coders[name]
         assert isinstance(coder, Vocabulary)
         codes.append(np.arange(MISSING_CODE, len(coder), dtype=np.int32))
-        keys.append(coder.digests(codes[-1]) + own_salt)
-    of_cells = graph.Gather(np.array([salts[name] for name in used]), names.OWNERS)
-    wanted = graph.Add(text_keys(graph, names.CELLS), of_cells)
+        keys.append(coder.digests(codes[-1]) + offset)
+    cell_salts = graph.Gather(np.array([salts[name] for name in used]), OWNERS)
+    wanted = graph.Add(text_keys(graph, CELLS), cell_salts)
     return look_up(graph, wanted, np.concatenate(keys), np.concatenate(codes))
-
-
-def _calendar_codes(graph: Graph, length: int, count: int, first: int) -> Value:
-    is_missing = graph.IsNaN(names.SECONDS)
-    seconds = graph.Where(is_missing, np.float64(0), names.SECONDS)
-    periods = graph.cast(graph.Floor(graph.Div(seconds, np.float64(length))), np.int64)
-    codes = graph.Add(graph.Mod(graph.Add(periods, first), count), FIRST_CODE)
-    return graph.cast(graph.Where(is_missing, MISSING_CODE, codes), np.int32)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+import onnxruntime
+from onnx import helper, numpy_helper
 
 from ctrkit.inference.exports import declared
 
@@ -70,6 +71,34 @@ class Graph:
     def join(self, values: Sequence[Value], axis: int = 1) -> Value:
         return values[0] if len(values) == 1 else self.Concat(*values, axis=axis)
 
+    def stack(self, columns: Sequence[Value]) -> Value:
+        """Returns vectors side by side, as [rows, columns]."""
+        return self.join([self.Unsqueeze(column, [1]) for column in columns])
+
+    def finite(self, numbers: Value) -> Value:
+        """Returns the numbers with NaN for the infinite ones."""
+        return self.Where(self.IsInf(numbers), np.float32("nan"), numbers)
+
+    def hashed(self, values: Value, seed: int) -> Value:
+        return self.cast(self.MurmurHash3(values, seed=seed, positive=1), np.int64)
+
+    def matches(self, text: Value, pattern: str) -> Value:
+        """Returns whether the whole of each text matches. All patterns are RE2's."""
+        return self.RegexFullMatch(text, pattern=f"(?s){pattern}")
+
+    def tokens(self, text: Value, pattern: str, least: int = 1) -> Value:
+        """Returns the matches on a new last axis, which empty text pads to `least` or more."""
+        return self._cut(text, least, tokenexp=f"(?s){pattern}")
+
+    def without(self, text: Value, pattern: str) -> Value:
+        """Returns the text less its matches, which must lie at its ends."""
+        return self.take(self._cut(text, 1, separators=[pattern]), 0, axis=-1)
+
+    def _cut(self, text: Value, least: int, **how: Any) -> Value:
+        pieces = self.Tokenizer(text, mark=0, mincharnum=1, pad_value="", **how)
+        shape = self.join([self.Shape(text), self.constant([least])], 0)
+        return self.join([pieces, self.Expand(self.text(""), shape)], -1)
+
     def total(self, values: Sequence[Value]) -> Value:
         return values[0] if len(values) == 1 else self.Sum(*values)
 
@@ -87,6 +116,19 @@ class Graph:
             return value
         others = self.constant([1] * (axes - 1))
         return self.Expand(value, self.join([self.Shape(like, end=1), others], 0))
+
+    @classmethod
+    def evaluate(
+        cls, function: Callable[["Graph", Value], Value], vector: np.ndarray, kind: type
+    ) -> np.ndarray:
+        """Runs a function of a vector now, in the runtime that will run it later."""
+        graph = cls()
+        result = function(graph, graph.input("x", vector.dtype.type, [None]))
+        model = graph.model([declared(result, kind, [None])])
+        for name, array in graph.constants.items():
+            model.graph.initializer.append(numpy_helper.from_array(array, name))
+        session = onnxruntime.InferenceSession(model.SerializeToString())
+        return np.asarray(session.run(None, {"x": vector})[0])
 
     def model(self, outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
         """Without the constants, which may be too large for one message."""

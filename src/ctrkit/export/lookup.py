@@ -1,12 +1,9 @@
 """Hash tables as plain tensors. Unlike a LabelEncoder's, they load at once and can be mapped."""
 
 import numpy as np
-import onnxruntime
-from onnx import numpy_helper
 
 from ctrkit.export.graph import Graph, Value
 from ctrkit.features.vocabulary import HIGH_SEED
-from ctrkit.inference.exports import declared
 
 
 def salt(table: int) -> np.int64:
@@ -16,32 +13,8 @@ def salt(table: int) -> np.int64:
 
 def text_keys(graph: Graph, text: Value) -> Value:
     """What `Vocabulary.digests` gives: 64 bits, since 32 would collide in a large vocabulary."""
-    low, high = (hashed(graph, text, seed) for seed in (0, HIGH_SEED))
+    low, high = (graph.hashed(text, seed) for seed in (0, HIGH_SEED))
     return graph.Add(graph.Mul(high, 1 << 32), low)
-
-
-def number_keys(graph: Graph, numbers: Value) -> Value:
-    """MurmurHash3 permutes 32 bits, and is the only operator that reads a float's."""
-    unsigned_zero = graph.Where(graph.Equal(numbers, 0.0), 0.0, numbers)
-    return hashed(graph, graph.Where(graph.IsNaN(numbers), np.float32("inf"), unsigned_zero), 0)
-
-
-def hashed(graph: Graph, values: Value, seed: int) -> Value:
-    return graph.cast(graph.MurmurHash3(values, seed=seed, positive=1), np.int64)
-
-
-def keys_of(numbers: np.ndarray) -> np.ndarray:
-    """Run `number_keys` now, in the runtime that will run it later."""
-    if not len(numbers):
-        return np.empty(0, np.int64)
-    graph = Graph()
-    keys = number_keys(graph, graph.input("x", np.float32, [None]))
-    model = graph.model([declared(keys, np.int64, [None])])
-    model.graph.initializer.extend(
-        numpy_helper.from_array(a, n) for n, a in graph.constants.items()
-    )
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    return np.asarray(session.run(None, {"x": numbers})[0])
 
 
 def look_up(graph: Graph, wanted: Value, keys: np.ndarray, values: np.ndarray) -> Value:

@@ -26,8 +26,8 @@ def shared_affine(graph: Graph, x: Value, weight: np.ndarray, bias: np.ndarray) 
     first = graph.Slice(x, [0], [1])
     gaps = graph.Sub(x, first)
     differing = graph.Reshape(graph.NonZero(graph.ReduceL1(gaps, [0], keepdims=0)), [-1])
-    own = graph.MatMul(graph.Gather(gaps, differing, axis=1), graph.Gather(columns, differing))
-    shared = branch(graph.Add(own, graph.Gemm(first, columns, bias_value)))
+    changes = graph.MatMul(graph.Gather(gaps, differing, axis=1), graph.Gather(columns, differing))
+    shared = branch(graph.Add(changes, graph.Gemm(first, columns, bias_value)))
     return graph.If(is_many, then_branch=shared, else_branch=plain)
 
 

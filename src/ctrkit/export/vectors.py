@@ -9,19 +9,18 @@ import pyarrow.compute as pc
 from ctrkit.embedding.table import Table
 from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import SettingsError
-from ctrkit.features.fields.categories import Category
 from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
 
 _BLOCK = 1 << 18
 
 
 def learned_vectors(ensemble: Ensemble) -> Iterator[pa.RecordBatch]:
-    """A row for each column, member and value that has a table row of its own."""
+    """Yields a row for each column, member and value that has an embedding."""
     encoder, is_empty = ensemble.encoder, True
     coders = {(c.name, ""): encoder.coders.get(c.vocabulary) for c in encoder.schema.features}
-    for field, first_row in zip(encoder.fields, encoder.first_rows, strict=False):
-        coder = coders.get(field.key)
-        if not (isinstance(field, Category) and isinstance(coder, Vocabulary)):
+    for place, field in encoder.categories.items():
+        coder, first_row = coders.get(field.key), encoder.first_rows[place]
+        if not isinstance(coder, Vocabulary):
             continue
         # A lower min_count can admit a waiting value before any log has spelled it again.
         values = coder.values()

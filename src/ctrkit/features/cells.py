@@ -89,6 +89,10 @@ def as_numbers(
     return np.where(np.isinf(values), np.nan, values)
 
 
+def as_float32(numbers: np.ndarray) -> np.ndarray:
+    return numbers.clip(-LARGEST, LARGEST).astype(np.float32)
+
+
 def as_seconds(cells: pa.Array, time_format: str | None = None) -> np.ndarray:
     """Seconds since 1970 in UTC, which a time without a zone is taken to be; NaN if missing."""
     is_native = pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)

@@ -1,11 +1,12 @@
 """Codes for the combined values of one or more columns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ctrkit._runtime.checks import check_array, check_rising, require
 from ctrkit._runtime.jit import kernel, scramble, signed, unsigned
 from ctrkit._runtime.simd import prefetch
 from ctrkit.features.rows import Key, Rows, list_parts, list_sums
@@ -90,14 +91,22 @@ class Combination:
         return Combination(self.parts, KeyIndex(self.index.keys[places]))
 
     def state(self) -> dict[str, Any]:
-        return {"parts": self.parts, "keys": self.index.keys}
+        return {"parts": [[part.key, part.edges] for part in self.parts], "keys": self.index.keys}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Combination":
-        index = KeyIndex(state["keys"])
-        if len(index.keys) != len(state["keys"]):
+    def from_state(
+        cls, saved: dict[str, Any], is_binned: Mapping[Key, bool], what: str
+    ) -> "Combination":
+        """`is_binned` holds the keys that may be parts, and whether a cross needs their edges."""
+        parts = [Part(tuple(key), edges) for key, edges in saved["parts"]]
+        for key, edges in parts:
+            require((edges is not None) == (is_binned[key] and len(parts) > 1), what)
+            if edges is not None:
+                check_rising(edges, what, np.float32)
+        index = KeyIndex(check_array(saved["keys"], what, np.int64))
+        if len(index.keys) != len(saved["keys"]):
             raise ValueError("a feature cross holds a key twice")
-        return cls([Part(tuple(key), edges) for key, edges in state["parts"]], index)
+        return cls(parts, index)
 
 
 @kernel

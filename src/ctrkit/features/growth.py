@@ -1,74 +1,55 @@
-"""Changing which values an encoder knows: admitting new ones, and letting old ones go."""
+"""Changes which values an encoder knows: admits new ones, and lets old ones go."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ctrkit.errors import SettingsError
-from ctrkit.features.combination import MOST_KEYS
-from ctrkit.features.encoder import Encoder, is_column
-from ctrkit.features.fields.categories import Category, Cross, common, numbered, resized
-from ctrkit.features.fields.lists import WeightedList, usual_sizes
-from ctrkit.features.fields.statistics import Statistic, fit_statistics
-from ctrkit.features.fitting import Windows, combined_counts, value_counts, within_limit
+from ctrkit.features.encoder import Encoder
+from ctrkit.features.fields.base import by_class
+from ctrkit.features.fields.categories import numbered
+from ctrkit.features.fitting import fitting_to, within_limit
 from ctrkit.features.profile import Profile
-from ctrkit.features.rows import Rows, recoded
-from ctrkit.features.vocabulary import FIRST_CODE, UNKNOWN_CODE, Vocabulary
+from ctrkit.features.rows import Rows, Windows, recoded
+from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
 
-# Of the values that are too rare for a row, a column remembers this many, or one for each row.
+# Of the values too rare for an embedding, a column remembers this many, or one for each embedding.
 _LEAST_WAITING = 100_000
 
 
 class Rearranged(NamedTuple):
     encoder: Encoder
-    origins: np.ndarray  # for each table row, the old one that it starts from
+    origins: np.ndarray  # for each embedding, the old one that it starts from
     is_new: np.ndarray
 
 
 def widened(encoder: Encoder) -> Encoder:
-    """The same encoder, after its vocabularies have grown: each new code is unknown."""
-
-    def widen(field: Any) -> Any:
-        if not is_column(field):
-            return field
-        codes = len(encoder.coders[encoder.schema.column(field.key[0]).vocabulary])
-        return _by_code(field, partial(_extended, codes=codes))
-
-    return replace(encoder, fields=[widen(field) for field in encoder.fields])
+    """Returns the encoder after its vocabularies have grown: each new code is unknown."""
+    fields = list(encoder.fields)
+    for place, field in encoder.categories.items():
+        if field.has_vocabulary:
+            fields[place] = field.widened(len(encoder.coders[encoder.vocabulary_of(field)]))
+    return replace(encoder, fields=fields)
 
 
 def grown(
     encoder: Encoder, profile: Profile, windows: Windows, min_count: int, threads: int
 ) -> Rearranged:
-    """Add new rows to the counts and statistics, and admit the values that are now common."""
-    counts = value_counts(encoder.schema, profile)
-    statistics = iter(_continued(encoder, windows, threads))
-    fields, kept = [], {}
-    for place, field in enumerate(encoder.fields):
-        if isinstance(field, Cross):
-            combination = field.combination.keeping(np.arange(len(field.counts) - FIRST_CODE))
-            counts[field.key] = combined_counts(field.key, combination, windows)
-            field = _by_code(field, partial(_extended, codes=len(combination.index)))
-            field = replace(field, combination=combination)
-        if isinstance(field, Category):
-            total = field.counts.astype(np.int64) + resized(counts[field.key], len(field.counts))
-            field = replace(field, counts=total.clip(max=2**32 - 1).astype(np.uint32))
-            kept[place] = (field.row_of_code > 0) | common(field.counts, min_count)
-        if isinstance(field, WeightedList) and (seen := profile.counts[field.key]).any():
-            scales = usual_sizes(profile.sizes[field.key], seen, len(field.scales), 1)
-            is_admitted = kept[place] & (field.row_of_code == 0)
-            field = replace(field, scales=np.where(is_admitted, scales, field.scales))
-        fields.append(next(statistics) if isinstance(field, Statistic) else field)
-    return _renumbered(replace(encoder, fields=fields), kept)
+    """Adds new rows to the counts and target encodings, and admits the values now common."""
+    data = fitting_to(encoder.schema, encoder.coders, profile, windows, min_count, threads)
+    fields = list(encoder.fields)
+    for cls, group in by_class(encoder.fields).items():
+        for place, field in zip(group, cls.grow(list(group.values()), data), strict=True):
+            fields[place] = field
+    encoder = replace(encoder, fields=fields)
+    kept = {place: field.admitted(min_count) for place, field in encoder.categories.items()}
+    return _renumbered(encoder, kept)
 
 
 def expired(encoder: Encoder, last_used: np.ndarray, most_rows: int) -> Rearranged:
-    """Drop the table rows that were used longest ago. Their values must recur to come back."""
-    firsts, categories = encoder.first_rows, _categories(encoder)
+    """Drops the embeddings that were used longest ago. Their values must recur to come back."""
+    firsts, categories = encoder.first_rows, encoder.categories
     may_go = np.zeros(encoder.table_rows, bool)
     for place, field in categories.items():
         may_go[firsts[place] + 1 : firsts[place] + field.size] = True
@@ -86,66 +67,42 @@ def expired(encoder: Encoder, last_used: np.ndarray, most_rows: int) -> Rearrang
 
 
 def compact(encoder: Encoder, *, keep_waiting: bool) -> Encoder:
-    """Without what only training needed. Codes may change, but table rows do not.
+    """Returns the encoder without what only training needs. Codes may change, but no embedding.
 
-    The latest of the values that have no row yet may stay, so that an update sees them recur.
+    The latest of the values that have no embedding yet may stay, so that an update sees them recur.
     """
     coders, usual = dict(encoder.coders), dict(encoder.usual.columns)
-    fields = [replace(f, past=None) if isinstance(f, Statistic) else f for f in encoder.fields]
+    fields = [field.for_scoring() for field in encoder.fields]
     # The codes of these columns are used elsewhere too.
-    tied = {p.key for f in fields if isinstance(f, Cross | Statistic) for p in f.combination.parts}
+    tied = {key for field in fields for key in field.crossed_keys}
     tied |= {(column.name, "") for column in encoder.schema.features if column.shares}
-    for place, field in _categories(encoder).items():
+    for place, field in encoder.categories.items():
         kept = field.row_of_code > 0
         if keep_waiting:
             kept[np.flatnonzero(~kept & (field.counts > 0))[-max(_LEAST_WAITING, field.size) :]] = 1
         kept[:FIRST_CODE] = True
         if kept.all() or field.key in tied:
             continue
-        shorter, coder = _by_code(field, itemgetter(kept)), coders.get(field.key[0])
-        if isinstance(field, Cross):
-            combination = field.combination.keeping(np.flatnonzero(kept[FIRST_CODE:]))
-            fields[place] = replace(shorter, combination=combination)
-        elif is_column(field) and isinstance(coder, Vocabulary):
+        if field.crossed_keys:
+            fields[place] = field.keeping(kept)
+        elif field.has_vocabulary and isinstance(coder := coders[field.key[0]], Vocabulary):
             coders[field.key[0]] = coder.keeping(kept[FIRST_CODE:])
             codes = (kept.cumsum(dtype=np.int32) - 1) * kept
-            fields[place], usual[field.key] = shorter, recoded(usual[field.key], codes)
+            fields[place], usual[field.key] = field.keeping(kept), recoded(usual[field.key], codes)
     return replace(encoder, coders=coders, fields=fields, usual=Rows(usual)).without_rare_text()
 
 
-def _categories(encoder: Encoder) -> dict[int, Category]:
-    return {at: field for at, field in enumerate(encoder.fields) if isinstance(field, Category)}
-
-
-def _by_code(field: Any, change: Callable[[np.ndarray], np.ndarray]) -> Any:
-    arrays = {name: value for name, value in vars(field).items() if isinstance(value, np.ndarray)}
-    return replace(field, **{name: change(array) for name, array in arrays.items()})
-
-
-def _extended(array: np.ndarray, codes: int) -> np.ndarray:
-    return np.pad(array, (0, codes - len(array)), constant_values=array[UNKNOWN_CODE])
-
-
-def _continued(encoder: Encoder, windows: Windows, threads: int) -> list[Statistic]:
-    if not (old := [field for field in encoder.fields if isinstance(field, Statistic)]):
-        return []
-    # The rarest keys make room, or a full statistic would never know a new value.
-    combinations, totals = zip(*(own.carried(MOST_KEYS * 3 // 4) for own in old), strict=True)
-    plans = [(own.key, new, own.target) for own, new in zip(old, combinations, strict=True)]
-    return fit_statistics(plans, windows, bool(encoder.schema.time), threads, totals, old[0].rows)
-
-
 def _renumbered(encoder: Encoder, kept: dict[int, np.ndarray]) -> Rearranged:
-    """With a row for each of the `kept` codes of those fields. A new one starts as unknown's."""
+    """Gives each kept code of these fields an embedding. A new one starts as the unknown one."""
     fields, origins, is_new = [], [], []
     for place, field in enumerate(encoder.fields):
-        own, fresh = np.arange(field.size), np.zeros(field.size, bool)
-        if isinstance(field, Category):
-            own = np.append(0, field.row_of_code[kept[place]])
-            fresh = np.append(False, own[1:] == 0)
-            field = replace(field, row_of_code=numbered(kept[place]), size=len(own))
+        sources, fresh = np.arange(field.size), np.zeros(field.size, bool)
+        if category := encoder.categories.get(place):
+            sources = np.append(0, category.row_of_code[kept[place]])
+            fresh = np.append(False, sources[1:] == 0)
+            field = replace(category, row_of_code=numbered(kept[place]), size=len(sources))
         if encoder.owners[place] == place:
-            origins.append(encoder.first_rows[place] + own)
+            origins.append(encoder.first_rows[place] + sources)
             is_new.append(fresh)
         fields.append(field)
     rearranged = within_limit(replace(encoder, fields=fields))

@@ -1,184 +1,99 @@
-"""Checks on a saved encoder, since the kernels index without checking bounds."""
+"""Reading a saved encoder. All is checked, since the kernels index without checking bounds."""
 
-import json
 import math
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from ctrkit._runtime.checks import (
-    TINY,
-    check_array,
-    check_integer,
-    check_number,
-    check_rising,
-    require,
-)
-from ctrkit.features.parser import CALENDAR
-from ctrkit.features.rows import Key, numbers_key
-from ctrkit.features.schema import CODED, Column, Schema
-from ctrkit.features.vocabulary import FIRST_CODE, UNKNOWN_CODE
+from ctrkit._runtime.checks import check_array, check_integer, require
+from ctrkit.features.fields.base import Field, Loading
+from ctrkit.features.fields.cross import FeatureCross
+from ctrkit.features.fields.target_encoding import TargetEncoding
+from ctrkit.features.kinds.registry import crossable_keys, kind_of
+from ctrkit.features.rows import Key, Rows
+from ctrkit.features.schema import Column, Schema
+from ctrkit.features.vocabulary import Coder, Hashing, Vocabulary
 
-_FIELD_TYPES = {
-    "number": ("Number", "Ramps"),
-    "vector": ("Vector",),
-    "list": ("CategoryList",),
-    "weighted list": ("WeightedList",),
-}
-_MOST_HISTORY = 1024
+_DERIVED: tuple[type[Field], ...] = (TargetEncoding, FeatureCross)
 
 
-def _checked_schema(saved: dict[str, Any]) -> Schema:
-    for described in saved["columns"]:
-        # A column that looked like a vector but was declared otherwise may have kept its length.
-        described["length"] *= described["kind"] == "vector"
-    TypeAdapter(list[Column]).validate_json(json.dumps(saved["columns"]), strict=True)
-    schema = Schema.from_dict(saved)
+def load_checked(saved: dict[str, Any]) -> tuple[Schema, dict[str, Coder], list[Field], Rows]:
+    """Returns the parts of an `Encoder`. Any exception means that the file is damaged."""
+    schema = _load_schema(saved["schema"])
+    coders = {name: _load_coder(coder, name) for name, coder in saved["coders"].items()}
+    buckets = {
+        saved["coders"][column.vocabulary].get("buckets")
+        for column in schema.features
+        if kind_of(column).has_vocabulary
+    }
+    is_hashed = "buckets" in saved["coders"].get(schema.named("position"), ())
+    require(len(buckets) <= 1 and not is_hashed, "the choice of hashing")
+
+    columns = {key: column for column in schema.inputs for key in kind_of(column).keys(column)}
+    codes = {key: kind_of(c).count_codes(c, key, coders) for key, c in columns.items()}
+    is_binned = {key: kind_of(column).is_number for column, key in crossable_keys(schema)}
+    loading = Loading(schema, codes, is_binned, ("", ""), "the sample of rows")
+    fields = _load_fields(saved["fields"], columns, loading)
+
+    sample = {tuple(key): values for key, values in saved["usual"]}
+    sizes = {len(part) for c in schema.inputs for part in kind_of(c).check_rows(c, sample, loading)}
+    require(len(sizes) == 1 and min(sizes) and not any(name for name, _ in sample), loading.what)
+    return schema, coders, fields, Rows.from_state(saved["usual"])
+
+
+def _load_schema(saved: dict[str, Any]) -> Schema:
+    schema = Schema.from_state(saved)
+    adapter = TypeAdapter(list[Column])
+    adapter.validate_json(adapter.dump_json(list(schema.columns), warnings=False), strict=True)
     names = {column.name for column in schema.columns}
     require(len(names) == len(schema.columns) and schema.features, "the list of columns")
     labels = [column.name for column in schema.columns if column.kind == "label"]
     require(labels and sorted(schema.targets) == sorted(labels), "the list of targets")
     require(schema.time in {None, *names} and math.isfinite(schema.first_time), "the event time")
     for column in schema.inputs:
-        what = f"column {column.name!r}"
+        kind, what = kind_of(column), f"column {column.name!r}"
         require(column.separator, what)
         if column.shares is not None:
             first = schema.column(column.shares)
-            require(first.shares == first.name and {column.kind, first.kind} <= {*CODED}, what)
+            may_share = all(kind_of(c).shared(c) is c for c in (column, first))
+            require(first.shares == first.name and may_share, what)
         if column.candidate is not None:
             candidate = schema.column(column.candidate)
-            require(column.kind == "list" and candidate.kind in ("category", "id"), what)
-    return schema
+            is_category = kind_of(candidate).is_categorical and candidate.is_feature
+            require(kind.may_be_history and is_category, what)
+    # In format 1, a column that looked like a vector but was declared otherwise kept its length.
+    columns = (replace(c, length=c.length * kind_of(c).has_length) for c in schema.columns)
+    return replace(schema, columns=tuple(columns))
 
 
-def _column_keys(schema: Schema) -> Iterator[tuple[Key, Column]]:
-    for column in schema.inputs:
-        for derived in CALENDAR if column.kind == "timestamp" else [""]:
-            yield (column.name, derived), column
+def _load_coder(saved: dict[str, Any], name: str) -> Coder:
+    what = f"the vocabulary {name!r}"
+    if "buckets" in saved:
+        check_integer(saved["buckets"], what, 1)
+        return Hashing(saved["buckets"])
+    check_array(saved["text"], what, np.uint8, finite=False)
+    check_array(saved.get("digests", np.empty(0, np.int64)), what, np.int64)
+    check_array(saved["offsets"], what, np.int64, low=0, high=len(saved["text"]))
+    return Vocabulary.from_state(saved)
 
 
-def _count_codes(coder: dict[str, Any], what: str) -> int:
-    """`Vocabulary.from_state` checks the offsets against the text."""
-    if "buckets" in coder:
-        check_integer(coder["buckets"], what, 1)
-        return int(FIRST_CODE + coder["buckets"])
-    check_array(coder["text"], what, np.uint8, finite=False)
-    check_array(coder.get("digests", np.empty(0, np.int64)), what, np.int64)
-    offsets = check_array(coder["offsets"], what, np.int64, low=0, high=len(coder["text"]))
-    return FIRST_CODE + len(offsets) - 1
-
-
-def check_encoder(saved: dict[str, Any]) -> None:
-    schema, coders = _checked_schema(saved["schema"]), saved["coders"]
-    columns = dict(_column_keys(schema))
-    sizes = {name: _count_codes(coders[name], f"the vocabulary {name!r}") for name in coders}
-    codes = {
-        key: FIRST_CODE + CALENDAR[key[1]][1] if key[1] else sizes[column.vocabulary]
-        for key, column in columns.items()
-        if column.kind not in ("number", "vector")
-    }
-    buckets = {coders[c.vocabulary].get("buckets") for c in schema.features if c.kind in CODED}
-    is_hashed = "buckets" in coders.get(schema.named("position"), ())
-    require(len(buckets) <= 1 and not is_hashed, "the choice of hashing")
-
-    fields: dict[Key, dict[str, Any]] = {}
-    for field in saved["fields"]:
-        key, what = tuple(field["key"]), f"the field {field['key']}"
+def _load_fields(saved: list[Any], columns: dict[Key, Column], loading: Loading) -> list[Field]:
+    derived, fields = {cls.TAG: cls for cls in _DERIVED}, []
+    by_key: dict[Key, dict[str, Any]] = {}
+    for state in saved:
+        key, tag, what = tuple(state["key"]), state["type"], f"the field {state['key']}"
         require([*map(type, key)] == [str, str], what)
-        if field["type"] in ("Statistic", "Cross"):
-            _check_combined(field, columns, len(schema.targets), what)
-        else:
-            require(fields.setdefault(key, field) is field, what)
-            _check_field(field, columns[key], codes.get(key, 0), what)
-    is_history = [field["type"] == "History" for field in saved["fields"]]
-    require(fields.keys() == columns.keys() and is_history == sorted(is_history), "the fields")
-    for column in (column for column in schema.inputs if column.shares):
-        field, first = fields[column.name, ""], fields[column.vocabulary, ""]
-        alike = (np.array_equal(field[n], first[n]) for n in ("size", "row_of_code", "counts"))
+        if not (cls := derived.get(tag)):
+            cls = {cls.TAG: cls for cls in kind_of(columns[key]).fields}[tag]
+            require(by_key.setdefault(key, state) is state, what)
+            require(cls.is_history == bool(columns[key].candidate), what)
+        fields.append(cls.from_state(state, loading._replace(key=key, what=what)))
+    is_history = [field.is_history for field in fields]
+    require(by_key.keys() == columns.keys() and is_history == sorted(is_history), "the fields")
+    for column in (column for column in loading.schema.inputs if column.shares):
+        state, first = by_key[column.name, ""], by_key[column.vocabulary, ""]
+        alike = (np.array_equal(state[n], first[n]) for n in ("size", "row_of_code", "counts"))
         require(all(alike), f"the sharing of column {column.name!r}")
-    _check_sample(saved["usual"], columns, codes)
-
-
-def _check_field(field: dict[str, Any], column: Column, codes: int, what: str) -> None:
-    kind = field["type"]
-    allowed = ("History",) if column.candidate else _FIELD_TYPES.get(column.kind, ("Category",))
-    require(kind in allowed and type(field.get("has_missing", False)) is bool, what)
-    if kind == "Number":
-        for name in ("center", "mean", "spread", "deviation"):
-            check_number(field[name], what, TINY if name in ("spread", "deviation") else -math.inf)
-    elif kind == "Ramps":
-        check_array(
-            field["means"], what, np.float64, (check_rising(field["edges"], what, np.float64),)
-        )
-    elif kind == "Vector":
-        check_integer(column.length, what, 1)
-        check_array(field["means"], what, np.float64, (column.length,))
-        check_array(field["deviations"], what, np.float64, (column.length,), TINY)
-    else:
-        _check_embedding_rows(field, codes, what)
-    if kind == "WeightedList":
-        check_array(field["scales"], what, np.float32, (codes,), TINY)
-    if kind == "History":
-        check_integer(field["length"], what, 1, _MOST_HISTORY)
-
-
-def _check_embedding_rows(field: dict[str, Any], codes: int, what: str) -> None:
-    check_integer(field["size"], what, 1, 2**31)
-    check_array(field["counts"], what, np.uint32, (codes,))
-    rows = check_array(field["row_of_code"], what, np.int32, (codes,), 0, field["size"] - 1)
-    require(rows[UNKNOWN_CODE] == 0, what)
-
-
-def _check_combined(
-    field: dict[str, Any], columns: dict[Key, Column], targets: int, what: str
-) -> None:
-    """`Combination.from_state` checks that no key is repeated."""
-    codes = FIRST_CODE + len(check_array(field["combination"]["keys"], what, np.int64))
-    parts = field["combination"]["parts"]
-    for key, edges in parts:
-        column = columns[tuple(key)]
-        require(column.kind != "vector" and not column.candidate, what)
-        require((edges is not None) == (column.kind == "number" and len(parts) > 1), what)
-        if edges is not None:
-            check_rising(edges, what, np.float32)
-    if field["type"] == "Cross":
-        require(len(parts) > 1 and field["key"][1] == "cross", what)
-        _check_embedding_rows(field, codes, what)
-        return
-    is_named = field["key"][1] == "combined" if len(parts) > 1 else field["key"] == parts[0][0]
-    require(is_named and field.get("past") is None, what)
-    check_array(field["totals"], what, np.float32, (codes, 2), 0)
-    check_integer(field["target"], what, 0, targets - 1)
-    check_integer(field["rows"], what, 1)
-    check_number(field["rate"], what, TINY, math.nextafter(1, 0))
-    check_number(field["weight"], what, TINY)
-    check_number(field["typical_count"], what, TINY)
-
-
-def _check_sample(saved: list[Any], columns: dict[Key, Column], codes: dict[Key, int]) -> None:
-    what, sample = "the sample of rows", {tuple(key): values for key, values in saved}
-
-    def lengths_of(key: Key, low: int = -(2**31), high: int = 2**31) -> np.ndarray:
-        lengths, items = sample.pop(key)
-        lengths = check_array(lengths, what, np.int32, low=0)
-        check_array(items, what, np.int32, (int(lengths.sum(dtype=np.int64)),), low, high)
-        return lengths
-
-    rows = set()
-    for key, column in columns.items():
-        if column.kind == "number":
-            cells = check_array(sample.pop(key), what, np.float32, finite=False)
-            require(not np.isinf(cells).any(), what)
-        elif column.kind == "vector":
-            cells = lengths_of(numbers_key(key))
-            require(np.isin(cells, (0, column.length)).all(), what)
-        elif column.kind in ("list", "weighted list"):
-            cells = lengths_of(key, 0, codes[key] - 1)
-        else:
-            cells = check_array(sample.pop(key), what, np.int32, low=0, high=codes[key] - 1)
-        if column.kind == "weighted list":
-            require(np.array_equal(cells, lengths_of(numbers_key(key))), what)
-        rows.add(len(cells))
-    require(len(rows) == 1 and min(rows) and not any(name for name, _ in sample), what)
+    return fields

@@ -34,6 +34,13 @@ def is_id(name: str) -> bool:
     return any(word in ID_WORDS or word.endswith("id") for word in name_words(name)[-1:])
 
 
+def is_numbered(name: str) -> bool:
+    """Whether integers under this name would be ids."""
+    words = name_words(name)
+    is_thing = "".join(words).removesuffix("id") in NUMBERED_WORDS
+    return is_thing or bool(ID_WORDS.intersection(words[-1:]))
+
+
 def _subjects(name: str) -> list[str]:
     """What `ad_request_id`, `requestid` or `page_view_id` identifies."""
     words = name_words(name)

@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ctrkit.features import cells, lists
+from ctrkit.features import cells
 from ctrkit.features.cells import LARGEST, read_column
+from ctrkit.features.kinds.position import held_code
+from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.rows import (
     TIME,
     WEIGHT,
@@ -16,20 +17,15 @@ from ctrkit.features.rows import (
     Rows,
     Values,
     group_key,
-    list_array,
-    numbers_key,
 )
-from ctrkit.features.schema import CODED, Column, Schema
+from ctrkit.features.schema import Column, Schema
 from ctrkit.features.targets import TargetReader
-from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Hashing, Vocabulary
+from ctrkit.features.vocabulary import FIRST_CODE, Coder, Hashing, Vocabulary
 from ctrkit.io.source import Block, Source
 
-Coders = dict[str, Vocabulary | Hashing]
+Coders = dict[str, Coder]
 Select = Callable[[Block, Rows], Rows]
 _Reader = tuple[str, Callable[[pa.Array], dict[Key, Values]]]
-# For each part of a timestamp: its length in seconds, how many there are, and the one at time 0.
-CALENDAR = {"hour": (3600, 24, 0), "weekday": (86400, 7, 3)}
-_YEAR = 365 * 86400
 
 
 def new_coders(schema: Schema, hash_buckets: int | None) -> Coders:
@@ -38,7 +34,7 @@ def new_coders(schema: Schema, hash_buckets: int | None) -> Coders:
         if hash_buckets and column.is_feature
         else Vocabulary()
         for column in schema.inputs
-        if column.kind in (*CODED, "position")
+        if kind_of(column).has_vocabulary
     }
 
 
@@ -106,38 +102,10 @@ class Parser:
                 yield block, Rows(self(block).columns | targets.columns)
 
     def _feature(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
-        key = column.name, ""
-        if column.kind == "number":
-            return {key: _float32(cells.as_numbers(raw, column.decimal_comma))}
-        if column.kind == "timestamp":
-            seconds = read_seconds(column, raw)
-            return {(column.name, part): _calendar_codes(seconds, part) for part in CALENDAR}
-        if column.kind == "vector":
-            lengths, values = lists.as_vectors(raw, column.separator, column.length)
-            return {numbers_key(key): list_array(lengths, _float32(values).view(np.int32))}
-        if column.kind in ("list", "weighted list"):
-            return self._items(column, raw)
-        text = cells.as_text(raw)
-        text = pc.ascii_lower(text) if column.ignore_case else text
-        return {key: self.coders[column.vocabulary].encode(text, grow=self._learn)}
+        def encode(text: pa.Array) -> np.ndarray:
+            return self.coders[column.vocabulary].encode(text, grow=self._learn)
 
-    def _items(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
-        key, found = (column.name, ""), {}
-        if column.kind == "list":
-            lengths, items = lists.as_lists(raw, column.separator)
-            present = np.ones(len(items), bool)
-        else:
-            lengths, items, weights = lists.as_weighted_lists(raw, column.separator)
-            weights = _float32(weights)
-            present = np.abs(weights) > 0  # a sparse matrix leaves its zeros out, or does not
-            found[numbers_key(key)] = weights.view(np.int32)
-        found[key] = self.coders[column.vocabulary].encode(items, grow=self._learn)
-        present &= found[key] != MISSING_CODE
-        if not present.all():
-            owners = np.repeat(np.arange(len(raw)), lengths)[present]
-            lengths = np.bincount(owners, minlength=len(raw))
-            found = {key: values[present] for key, values in found.items()}
-        return {key: list_array(lengths, values) for key, values in found.items()}
+        return kind_of(column).read(column, raw, encode)
 
     def _order(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
         since = cells.as_seconds(raw, column.time_format) - self.schema.first_time
@@ -158,23 +126,3 @@ def group_hashes(raw: pa.Array) -> np.ndarray:
 
 def _group(name: str, raw: pa.Array) -> dict[Key, Values]:
     return {group_key(name): group_hashes(raw)}
-
-
-def held_code(position: Column, coders: Coders) -> np.ndarray:
-    return coders[position.name].encode(pa.array([position.held_at]), grow=False)
-
-
-def read_seconds(column: Column, raw: pa.Array) -> np.ndarray:
-    seconds = cells.as_seconds(raw, column.time_format)
-    cells.refuse_any((seconds > 0) & (seconds < _YEAR), raw, "is too small to be a time")
-    return seconds
-
-
-def _float32(numbers: np.ndarray) -> np.ndarray:
-    return numbers.clip(-LARGEST, LARGEST).astype(np.float32)
-
-
-def _calendar_codes(seconds: np.ndarray, part: str) -> np.ndarray:
-    length, count, first = CALENDAR[part]
-    codes = FIRST_CODE + (np.floor(seconds / length) + first) % count
-    return np.nan_to_num(codes, nan=MISSING_CODE).astype(np.int32)

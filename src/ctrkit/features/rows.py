@@ -1,6 +1,6 @@
 """Parsed rows: compact, independent of any setting, and cheap to shuffle."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Any, TypeAlias
@@ -94,6 +94,9 @@ class Rows:
             return np.concatenate(arrays) if is_scalar else pa.concat_arrays(arrays)
 
         return Rows({key: join([piece[key] for piece in pieces]) for key in pieces[0].columns})
+
+
+Windows = Callable[[], Iterable[Rows]]  # each call starts a pass over the rows
 
 
 def target_key(target: int) -> Key:

@@ -1,40 +1,74 @@
 """How each column of the data is read."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Any
 
 from ctrkit._runtime.forking import cached_property
 from ctrkit.errors import SettingsError
 from ctrkit.features.targets import Targets
 from ctrkit.io.part import Expected
 
-Feature = Literal["category", "id", "number", "list", "weighted list", "vector", "timestamp"]
-Kind = Feature | Literal["label", "weight", "impressions", "position", "group", "ignored"]
-CODED = ("category", "id", "list", "weighted list")
-DECLARED = "declared"
+# What a column may be instead of a feature. The kinds of feature are in `kinds.registry`.
+ROLES = frozenset({"label", "weight", "impressions", "position", "group", "ignored"})
+DECLARED = "declared"  # the reason that is shown for a declared column
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: Kind
-    reason: str
+    kind: str  # of feature, or a role
+    reason: str  # shown to the user
     separator: str = "|"  # between the items of a list that arrives as text
     ignore_case: bool = False  # true and false are spelled differently by every writer
     decimal_comma: bool = False
     time_format: str | None = None
     length: int = 0  # of a vector
-    shares: str | None = None  # the column whose vocabulary and table rows it uses
+    shares: str | None = None  # the column whose vocabulary and embeddings it uses
     candidate: str | None = None  # the column that attends to this history
     held_at: str = ""  # the slot at which a position is scored
+    is_declared: bool = False
 
     @property
     def is_feature(self) -> bool:
-        return self.kind in get_args(Feature)
+        return self.kind not in ROLES
 
     @property
     def vocabulary(self) -> str:
         return self.shares or self.name
+
+    def state(self) -> dict[str, Any]:
+        """Returns it under the keys of model files, exports and `inspect --json`."""
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "reason": self.reason,
+            "separator": self.separator,
+            "ignore_case": self.ignore_case,
+            "decimal_comma": self.decimal_comma,
+            "time_format": self.time_format,
+            "length": self.length,
+            "shares": self.shares,
+            "candidate": self.candidate,
+            "held_at": self.held_at,
+            "is_declared": self.is_declared,
+        }
+
+    @classmethod
+    def from_state(cls, saved: dict[str, Any]) -> "Column":
+        return cls(
+            name=saved["name"],
+            kind=saved["kind"],
+            reason=saved["reason"],
+            separator=saved["separator"],
+            ignore_case=saved["ignore_case"],
+            decimal_comma=saved["decimal_comma"],
+            time_format=saved["time_format"],
+            length=saved["length"],
+            shares=saved["shares"],
+            candidate=saved["candidate"],
+            held_at=saved["held_at"],
+            is_declared=saved.get("is_declared", saved["reason"] == "declared"),  # for format 1
+        )
 
 
 @dataclass(frozen=True)
@@ -76,8 +110,8 @@ class Schema:
             raise SettingsError("several labels take no --positive; write each as 0 and 1")
         return self if positive is None else replace(self, label_values=(str(positive),))
 
-    def named(self, kind: Kind) -> str | None:
-        return next((column.name for column in self.columns if column.kind == kind), None)
+    def named(self, role: str) -> str | None:
+        return next((column.name for column in self.columns if column.kind == role), None)
 
     def expected(self) -> Expected:
         """What a file to score may look like: as in training, or without label and weight."""
@@ -88,11 +122,25 @@ class Schema:
         }
         return Expected([column.name for column in self.features], list(layouts))
 
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Schema":
-        columns = tuple(Column(**column) for column in saved["columns"])
-        tuples: dict[str, Any] = {
-            name: tuple(saved.get(name, ())) for name in ("label_values", "targets", "groups")
+    def state(self) -> dict[str, Any]:
+        return {
+            "columns": [column.state() for column in self.columns],
+            "time": self.time,
+            "label_values": self.label_values,
+            "first_time": self.first_time,
+            "targets": self.targets,
+            "is_funnel": self.is_funnel,
+            "groups": self.groups,
         }
-        tuples |= {"columns": columns, "targets": Targets(saved["targets"])}
-        return cls(**saved | tuples)
+
+    @classmethod
+    def from_state(cls, saved: dict[str, Any]) -> "Schema":
+        return cls(
+            columns=tuple(map(Column.from_state, saved["columns"])),
+            time=saved["time"],
+            label_values=tuple(saved["label_values"]),
+            first_time=saved["first_time"],
+            targets=Targets(saved["targets"]),
+            is_funnel=saved["is_funnel"],
+            groups=tuple(saved.get("groups", ())),  # format 1 has none
+        )

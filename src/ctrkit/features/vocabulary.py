@@ -187,6 +187,9 @@ class Hashing:
         return codes
 
 
+Coder = Vocabulary | Hashing
+
+
 def with_room(array: np.ndarray, size: int) -> np.ndarray:
     """`array`, or a zero-padded copy that holds `size` items and leaves room to grow."""
     if size <= len(array):

@@ -95,7 +95,7 @@ def _read_graph(path: Path) -> Export:
         if described["format"] > FORMAT_VERSION:
             raise ModelFileError(f"{path} was exported by a later ctrkit; upgrade ctrkit")
         beside(model, path)  # fails on a damaged name
-        schema = Schema.from_dict(described["schema"])
+        schema = Schema.from_state(described["schema"])
         return Export(model, schema, frozenset(described.get("broadcast", ())))
     except ModelFileError:
         raise
@@ -149,7 +149,7 @@ def needed(
             kept.append(node)
             wanted.update(node.input)
             wanted.update(
-                n for branch in node.attribute for own in branch.g.node for n in own.input
+                n for branch in node.attribute for inner in branch.g.node for n in inner.input
             )
     return kept[::-1], wanted
 

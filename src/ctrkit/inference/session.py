@@ -15,8 +15,9 @@ import onnx
 import onnxruntime
 
 from ctrkit.errors import ModelFileError
+from ctrkit.features.tensors import CODES
 from ctrkit.inference import exports
-from ctrkit.inference.layout import CODES, Layout
+from ctrkit.inference.layout import Layout
 
 
 class Session:

@@ -126,7 +126,7 @@ def _add_protocol(app: FastAPI, worker: Worker) -> None:
             raise Refusal(400, "send tensors as JSON (binary_data=False), not as binary data")
 
         def score(scorer: Scorer, body: Body) -> Body:
-            columns = protocol.columns_of(body, {c.name for c in scorer.layout.vectors})
+            columns = protocol.columns_of(body, {c.name for c in scorer.columns if c.length})
             outputs = protocol.outputs_of(body, scorer.schema.targets.outputs)
             _limit(max(map(len, columns.values())), worker)
             rows = [

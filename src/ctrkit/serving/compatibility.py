@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from ctrkit.errors import listing
-from ctrkit.features.schema import Column, Schema
-
-_TEXT = ("category", "id")
+from ctrkit.features.kinds.registry import kind_of
+from ctrkit.features.schema import Schema
 
 
 def breaking_changes(old: Schema, new: Schema) -> Iterator[str]:
@@ -14,7 +13,11 @@ def breaking_changes(old: Schema, new: Schema) -> Iterator[str]:
     pairs = [(known.get(c.name) or known.get(c.name.casefold()), c) for c in new.features]
     if added := [after.name for before, after in pairs if before is None]:
         yield f"it needs columns that the old one did not: {listing(added)}"
-    changed = [after.name for before, after in pairs if before and not _reads(after, before)]
+    changed = [
+        after.name
+        for before, after in pairs
+        if before and not kind_of(after).accepts(after, before, kind_of(before))
+    ]
     if changed:
         yield f"it needs another kind of value in {listing(changed)}"
     # One target's scores have another form than those of several, and the first is the default.
@@ -23,12 +26,3 @@ def breaking_changes(old: Schema, new: Schema) -> Iterator[str]:
     )
     if not is_kept:
         yield f"it predicts {listing(new.targets)} instead of {listing(old.targets)}"
-
-
-def _reads(after: Column, before: Column) -> bool:
-    """Whether it takes every value that was right before."""
-    if after.kind in _TEXT:
-        return before.kind in (*_TEXT, "number", "timestamp")
-    if after.kind == "list" and before.kind in _TEXT:
-        return True
-    return all(getattr(after, n) == getattr(before, n) for n in ("kind", "length", "time_format"))

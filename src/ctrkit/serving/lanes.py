@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json
 
-from ctrkit.features.schema import Column
-from ctrkit.inference.work import Budget, Costs, OverBudget
+from ctrkit._runtime.budget import Budget, Costs, OverBudget
+from ctrkit.features.kinds.registry import kind_of
 from ctrkit.scorer import Scorer
 from ctrkit.serving.options import Options
 from ctrkit.serving.refusal import Refusal
@@ -123,7 +123,7 @@ def measure_costs(scorer: Scorer) -> Costs:
 
     def seconds(items: int) -> float:
         # Every other row is empty, since the graph does only once what all rows have in common.
-        filled = {column.name: _made_up(column, items) for column in scorer.columns}
+        filled = {c.name: kind_of(c).timed_value(c, items) for c in scorer.columns}
         rows, times = [filled, dict.fromkeys(filled)] * (_TIMED_ROWS // 2), []
         for _ in range(3):
             started = time.thread_time()
@@ -133,14 +133,3 @@ def measure_costs(scorer: Scorer) -> Costs:
 
     row, items = seconds(1), _TIMED_ITEMS * len(scorer.layout.lists)
     return Costs(row, max(seconds(_TIMED_ITEMS) - row, 0) / items if items else 0)
-
-
-def _made_up(column: Column, items: int) -> Any:
-    cells = {
-        "number": 1.0,
-        "vector": [1.0] * column.length,
-        "timestamp": None,
-        "list": ["a"] * items,
-        "weighted list": dict.fromkeys(map(str, range(items)), 1.0),
-    }
-    return cells.get(column.kind, "a")

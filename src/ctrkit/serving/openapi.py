@@ -1,22 +1,14 @@
 """The OpenAPI document's account of the bodies, made from the model's own columns."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
+from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.schema import Column
 from ctrkit.serving.protocol import described
 
 Schema = dict[str, Any]
 _NUMBER, _TEXT = {"type": "number"}, {"type": "string"}
-_TYPES = {
-    "number": ["number"],
-    "list": ["array", "string"],
-    "weighted list": ["object", "string"],
-    "vector": ["array"],
-    "timestamp": ["string", "number"],
-}
-_TIME = datetime(2025, 1, 31, 18, 30)
 _REFUSALS = {
     400: "The body is not a JSON object",
     401: "The token is absent or wrong",
@@ -42,11 +34,10 @@ def _json(schema: Schema, **rest: Any) -> Schema:
 def describe_bodies(paths: Schema, columns: Sequence[Column], targets: Sequence[str]) -> None:
     """The examples are made up: the document needs no token, so it must hold no real value."""
     cells = {
-        c.name: {"type": [*_TYPES.get(c.kind, ["string", "integer", "boolean"]), "null"]}
-        | {"description": c.kind}
-        for c in columns
+        c.name: {"type": [*kind_of(c).json_types, "null"], "description": c.kind} for c in columns
     }
-    row, example = {"type": "object", "properties": cells}, {c.name: _example(c) for c in columns}
+    row = {"type": "object", "properties": cells}
+    example = {column.name: kind_of(column).example(column) for column in columns}
     *shared, last = example
     ranked = _object(index={"type": "integer"}, probability=_NUMBER, score=_NUMBER)
     scores, choice = _array(_NUMBER), {}
@@ -95,19 +86,7 @@ def describe_bodies(paths: Schema, columns: Sequence[Column], targets: Sequence[
 
 
 def _example_tensor(column: Column) -> Schema:
-    tensor, cell = described(column), _example(column)
+    tensor, cell = described(column), kind_of(column).example(column)
     if tensor["datatype"] == "BYTES":
         cell = "a" if isinstance(cell, list | dict) else str(cell)
     return tensor | {"shape": [1, *tensor["shape"][1:]], "data": [cell]}
-
-
-def _example(column: Column) -> Any:
-    examples = {
-        "number": 1.0,
-        "id": 42,
-        "list": ["a", "b"],
-        "weighted list": {"a": 0.5},
-        "vector": [0.0] * column.length,
-        "timestamp": _TIME.strftime(column.time_format or "%Y-%m-%d %H:%M:%S"),
-    }
-    return examples.get(column.kind, "a")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ctrkit.errors import DataError, listing
+from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.schema import Column
 from ctrkit.serving.versions import Served
 
@@ -12,8 +13,8 @@ from ctrkit.serving.versions import Served
 def metadata(name: str, served: Served) -> dict[str, Any]:
     inputs = [described(column) for column in served.scorer.columns]
     outputs = [
-        {"name": own, "datatype": "FP32", "shape": [-1]}
-        for own in served.scorer.schema.targets.outputs
+        {"name": output, "datatype": "FP32", "shape": [-1]}
+        for output in served.scorer.schema.targets.outputs
     ]
     model = {"name": name, "versions": [served.version], "platform": "ctrkit"}
     return model | {"inputs": inputs, "outputs": outputs}
@@ -59,12 +60,12 @@ def answer(
     name: str, body: dict[str, Any], outputs: dict[str, int], scores: np.ndarray
 ) -> dict[str, Any]:
     each, form = scores.T, {"datatype": "FP32", "shape": [len(scores)]}
-    tensors = [{"name": own, **form, "data": each[at].tolist()} for own, at in outputs.items()]
+    tensors = [{"name": key, **form, "data": each[at].tolist()} for key, at in outputs.items()]
     identified = {"id": body["id"]} if isinstance(body.get("id"), str) else {}
     return {"model_name": name, "outputs": tensors} | identified
 
 
 def described(column: Column) -> dict[str, Any]:
-    datatype = "FP32" if column.kind in ("number", "vector") else "BYTES"
+    datatype = "FP32" if kind_of(column).input_type is np.float32 else "BYTES"
     shape = [-1, column.length] if column.length else [-1]
     return {"name": column.name, "datatype": datatype, "shape": shape}

@@ -13,10 +13,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from ctrkit._runtime.budget import Costs
 from ctrkit._runtime.files import replacing
 from ctrkit.errors import CtrkitError, ModelFileError
 from ctrkit.inference import exports
-from ctrkit.inference.work import Costs
 from ctrkit.scorer import Scorer
 from ctrkit.serving.bundle import EXPORT
 from ctrkit.serving.compatibility import breaking_changes

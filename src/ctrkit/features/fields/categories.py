@@ -1,25 +1,32 @@
-"""Fields that give a value a row of its own."""
+"""An embedding for each common value. Categories, lists, calendars and crosses all build on it."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from ctrkit._runtime.checks import check_array, check_integer, require
 from ctrkit._runtime.jit import fill_uniform, kernel, signed, unsigned
-from ctrkit.features.combination import Combination
-from ctrkit.features.fields.base import Out, Training, even_offsets
-from ctrkit.features.rows import Key, Rows, list_parts
+from ctrkit.features.fields.base import Field, Fitting, Loading, Out, Training, even_offsets
+from ctrkit.features.rows import Key, Rows
 from ctrkit.features.vocabulary import MISSING_CODE, UNKNOWN_CODE
 
-# Even where every value is common, the unknown row gets this share of the examples.
+if TYPE_CHECKING:
+    from ctrkit.export.fields import OnnxEncoder
+
+# Even where every value is common, the unknown embedding gets this share of the examples.
 _LEAST_UNKNOWN_SHARE = 0.001
 _FEW_VALUES = 10_000  # among fewer, chance might give it none, so it gets one for certain
 
 
 @dataclass(frozen=True)
-class Category:
-    """One row for each value that is common enough. Row 0 stands for all the others."""
+class Category(Field):
+    """One embedding for each value that is common enough. The first stands for all the others."""
 
+    TAG = "Category"
     key: Key
     row_of_code: np.ndarray
     counts: np.ndarray
@@ -31,70 +38,69 @@ class Category:
         kept = common(counts, min_count)
         return cls(key, numbered(kept), counts, int(kept.sum()) + 1, **rest)
 
-    def limited_to(self, counts: np.ndarray, min_count: int) -> Self:
-        """The same rows, but values that are too rare by these counts are unknown."""
-        counts = resized(counts, len(self.counts))
-        return replace(
-            self, row_of_code=self.row_of_code * common(counts, min_count), counts=counts
-        )
-
-    def entries(self, rows: Rows) -> int:
-        return len(rows)
+    @property
+    def has_vocabulary(self) -> bool:
+        return not self.key[1]
 
     def encode(self, rows: Rows, out: Out, training: Training) -> None:
         even_offsets(out, 1)
-        _find_rows(self.codes(rows), self.row_of_code, self.counts, training, out)
+        find_rows(self.codes(rows), self.row_of_code, self.counts, training, out)
 
     def codes(self, rows: Rows) -> np.ndarray:
         return rows[self.key]
 
+    @classmethod
+    def encode_onnx(cls, onnx: OnnxEncoder, fields: dict[int, Self]) -> None:
+        places = {field.key: place for place, field in fields.items()}
+        onnx.add_single(onnx.codes.scalars, [places[key] for key in onnx.codes.keys])
 
-class CategoryList(Category):
-    """The mean of the items' rows; nothing for an empty list."""
+    @classmethod
+    def grow(cls, fields: list[Self], data: Fitting) -> list[Self]:
+        return [field.grown(data) for field in fields]
 
-    def entries(self, rows: Rows) -> int:
-        return len(rows[self.key].flatten())
+    def grown(self, data: Fitting) -> Self:
+        return self.with_counts_added(data.counts[self.key])
 
-    def encode(self, rows: Rows, out: Out, training: Training) -> None:
-        lengths, _ = self.find_rows(rows, out, training)
-        out.weights[:] = np.repeat(1 / np.maximum(lengths, 1), lengths)
+    def with_counts_added(self, counts: np.ndarray) -> Self:
+        total = self.counts.astype(np.int64) + resized(counts, len(self.counts))
+        return replace(self, counts=total.clip(max=2**32 - 1).astype(np.uint32))
 
-    def find_rows(self, rows: Rows, out: Out, training: Training) -> tuple[np.ndarray, np.ndarray]:
-        """Fill all but the weights, and return the lists' lengths and items."""
-        lengths, items = list_parts(rows[self.key])
-        out.offsets[0], out.offsets[1:] = out.first_entry, out.first_entry + np.cumsum(lengths)
-        _find_rows(items, self.row_of_code, self.counts, training, out)
-        return lengths, items
+    def admitted(self, min_count: int) -> np.ndarray:
+        """Returns for each code whether it has an embedding, or is now common enough for one."""
+        return np.asarray((self.row_of_code > 0) | common(self.counts, min_count))
 
+    def limited_to(self, data: Fitting, held_out: list[Rows]) -> Self:
+        counts = resized(self.counts_in(data), len(self.counts))
+        is_common = common(counts, data.min_count)
+        return replace(self, row_of_code=self.row_of_code * is_common, counts=counts)
 
-@dataclass(frozen=True)
-class History(Category):
-    """A bag for each of a list's last items, the latest first. Together they weigh 1 at most."""
+    def counts_in(self, data: Fitting) -> np.ndarray:
+        return data.counts[self.key]
 
-    length: int
+    def widened(self, codes: int) -> Self:
+        """Returns it with so many codes, of which the new ones are unknown."""
+        extra = 0, codes - len(self.counts)
+        return self.by_code(lambda array: np.pad(array, extra, constant_values=array[UNKNOWN_CODE]))
 
-    def entries(self, rows: Rows) -> int:
-        return int(np.diff(rows[self.key].offsets.to_numpy()).clip(max=self.length).sum())
+    def keeping(self, is_kept: np.ndarray) -> Self:
+        """Returns it with only these of its codes."""
+        return self.by_code(lambda array: array[is_kept])
 
-    def encode(self, rows: Rows, out: Out, training: Training) -> None:
-        lengths, items = list_parts(rows[self.key])
-        ages = np.arange(self.length, dtype=np.int32)[:, None]
-        is_filled, offsets = ages < lengths, out.offsets.reshape(self.length, -1)
-        offsets[:, 1:] = out.first_entry + is_filled.cumsum(dtype=np.int32).reshape(is_filled.shape)
-        offsets[:, 0] = offsets[:, -1] - is_filled.sum(1) if len(rows) else out.first_entry
-        codes = items[(lengths.cumsum() - 1 - ages)[is_filled]]
-        _find_rows(codes, self.row_of_code, self.counts, training, out)
-        out.weights[:] = 1 / self.length
+    def by_code(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
+        """Returns it with the change made to each array that codes index."""
+        return replace(self, row_of_code=change(self.row_of_code), counts=change(self.counts))
 
+    def state(self) -> dict[str, Any]:
+        return {"row_of_code": self.row_of_code, "counts": self.counts, "size": self.size}
 
-@dataclass(frozen=True)
-class Cross(Category):
-    """A combination of columns as a category. It has no vector, only a first-order weight."""
-
-    combination: Combination
-
-    def codes(self, rows: Rows) -> np.ndarray:
-        return self.combination.codes(rows)
+    @classmethod
+    def from_state(cls, saved: dict[str, Any], loading: Loading, **rest: Any) -> Self:
+        shape, size, what = (loading.codes[loading.key],), saved["size"], loading.what
+        check_integer(size, what, 1, 2**31)
+        counts = check_array(saved["counts"], what, np.uint32, shape)
+        row_of_code = check_array(saved["row_of_code"], what, np.int32, shape, 0, size - 1)
+        require(row_of_code[UNKNOWN_CODE] == 0, what)
+        return cls(loading.key, row_of_code, counts, size, **rest)
 
 
 def common(counts: np.ndarray, min_count: int) -> np.ndarray:
@@ -104,7 +110,7 @@ def common(counts: np.ndarray, min_count: int) -> np.ndarray:
 
 
 def numbered(kept: np.ndarray) -> np.ndarray:
-    """A row for each kept code, from 1; the unknown row for the others."""
+    """Returns an embedding for each kept code, counted from 1, and the unknown one for the rest."""
     return kept.cumsum(dtype=np.int32) * kept
 
 
@@ -113,7 +119,7 @@ def resized(counts: np.ndarray, size: int) -> np.ndarray:
 
 
 @kernel
-def _find_rows(codes: Any, row_of_code: Any, counts: Any, training: Any, out: Any) -> None:
+def find_rows(codes: Any, row_of_code: Any, counts: Any, training: Any, out: Any) -> None:
     rows, draws, first_row = out.rows, out.weights, np.int32(out.first_row)
     for at in range(unsigned(len(codes))):
         rows[at] = first_row + row_of_code[unsigned(codes[at])]

@@ -1,19 +1,25 @@
 """Target encoding: how often a value, or a combination of values, was seen and clicked."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from ctrkit._runtime.checks import TINY, check_array, check_integer, check_number, require
 from ctrkit._runtime.jit import kernel, unsigned
 from ctrkit._runtime.threads import thread_map
-from ctrkit.features.combination import Combination
-from ctrkit.features.fields.base import Out, Training, even_offsets
+from ctrkit.features.combination import MOST_KEYS, Combination
+from ctrkit.features.fields.base import Field, Fitting, Loading, Out, Training, even_offsets
 from ctrkit.features.fields.folds import FOLDS, PERIODS, Folds, Periods, added
 from ctrkit.features.rows import LABEL, LOT, Key, Rows
 from ctrkit.features.vocabulary import FIRST_CODE, UNKNOWN_CODE
+
+if TYPE_CHECKING:
+    from ctrkit.export.fields import OnnxEncoder
 
 # Finer periods in a short log would teach a model to count on fresher totals than it will have.
 _UPDATE_PERIODS = 8
@@ -25,10 +31,11 @@ _MOST_PARTS, _MOST_PART_CELLS = 16, 64_000_000
 
 
 @dataclass
-class Statistic:
-    """Three rows, weighted by two smoothed click rates and the count, all as logarithms."""
+class TargetEncoding(Field):
+    """Three embeddings, weighted by two smoothed click rates and the count, all as logarithms."""
 
-    size: ClassVar[int] = 3
+    TAG = "Statistic"
+    size = 3
     key: Key
     combination: Combination
     target: int
@@ -38,6 +45,10 @@ class Statistic:
     rows: int
     typical_count: float
     past: Periods | Folds | None = None  # only training needs it
+
+    @property
+    def crossed_keys(self) -> list[Key]:
+        return [part.key for part in self.combination.parts]
 
     def entries(self, rows: Rows) -> int:
         return len(rows) * self.size
@@ -55,8 +66,22 @@ class Statistic:
                 seen = (seen - np.column_stack([rows.weights, rows.weights * rows[LABEL]])).clip(0)
             self._weigh(seen, np.ones(1), out)
 
-    def without(self, held_out: Iterable[Rows]) -> "Statistic":
-        """The same encoding, as if these rows had never been counted."""
+    @classmethod
+    def encode_onnx(cls, onnx: OnnxEncoder, fields: dict[int, Self]) -> None:
+        codes = onnx.codes.combined([field.combination for field in fields.values()])
+        weights = onnx.by_code(codes, [field._weights_by_code() for field in fields.values()])
+        places = np.array(list(fields))[:, None]
+        onnx.add_dense(onnx.graph.Flatten(weights), places, np.arange(cls.size))
+
+    @classmethod
+    def grow(cls, fields: list[Self], data: Fitting) -> list[Any]:
+        # The rarest keys make room, or a full encoding would never know a new value.
+        combinations, totals = zip(*(f._carried(MOST_KEYS * 3 // 4) for f in fields), strict=True)
+        plans = [(f.key, new, f.target) for f, new in zip(fields, combinations, strict=True)]
+        is_timed, rows = bool(data.schema.time), fields[0].rows
+        return fit_target_encodings(plans, data.windows, is_timed, data.threads, totals, rows)
+
+    def limited_to(self, data: Fitting, held_out: list[Rows]) -> Self:
         gone, count = np.zeros(self.totals.shape), self.rows
         for rows in held_out:
             gone = added(gone, 0, self.combination.codes(rows), rows.for_target(self.target))
@@ -65,16 +90,44 @@ class Statistic:
         totals = (self.totals - gone.astype(np.float32)).clip(0)
         return replace(self, totals=totals, **_summary(totals, weight, clicks, count))
 
-    def weights_by_code(self) -> np.ndarray:
-        """[codes, 3], for rows that are not training rows."""
+    def for_scoring(self) -> Self:
+        return replace(self, past=None)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "combination": self.combination.state(),
+            "target": self.target,
+            "totals": self.totals,
+            "rate": self.rate,
+            "weight": self.weight,
+            "rows": self.rows,
+            "typical_count": self.typical_count,
+        }
+
+    @classmethod
+    def from_state(cls, saved: dict[str, Any], loading: Loading) -> Self:
+        key, what = loading.key, loading.what
+        combination = Combination.from_state(saved["combination"], loading.is_binned, what)
+        first, *others = combination.parts
+        require(key[1] == "combined" if others else key == first.key, what)
+        totals = check_array(saved["totals"], what, np.float32, (len(combination.index), 2), 0)
+        check_integer(target := saved["target"], what, 0, len(loading.schema.targets) - 1)
+        check_number(rate := saved["rate"], what, TINY, math.nextafter(1, 0))
+        check_number(weight := saved["weight"], what, TINY)
+        check_integer(rows := saved["rows"], what, 1)
+        check_number(typical_count := saved["typical_count"], what, TINY)
+        return cls(key, combination, target, totals, rate, weight, rows, typical_count)
+
+    def _weights_by_code(self) -> np.ndarray:
+        """Returns the weights as [codes, 3], for rows that are not training rows."""
         unused, weights = (
             np.empty(self.size * len(self.totals), t) for t in (np.int32, np.float32)
         )
         self._weigh(self.totals, np.ones(1), Out(unused, unused, weights, 0, 0))
         return weights.reshape(-1, self.size)
 
-    def carried(self, most_keys: int) -> tuple[Combination, np.ndarray]:
-        """A copy of the commonest keys, and their totals. The unknown code holds the rest's."""
+    def _carried(self, most_keys: int) -> tuple[Combination, np.ndarray]:
+        """Returns the commonest keys and their totals. The unknown code holds the rest's."""
         kept = np.sort(np.argsort(self.totals[FIRST_CODE:, 0], kind="stable")[-most_keys:])
         totals = np.zeros((FIRST_CODE + len(kept), 2))
         totals[FIRST_CODE:] = self.totals[FIRST_CODE + kept]
@@ -87,7 +140,7 @@ class Statistic:
         out.weights[2 :: self.size] *= _COUNT_SCALE
 
 
-def fit_statistics(
+def fit_target_encodings(
     plans: Sequence[tuple[Key, Combination, int]],
     windows: Callable[[], Iterable[Rows]],
     timed: bool,
@@ -97,7 +150,7 @@ def fit_statistics(
     *,
     new_rows: int = 0,
     held_out_from: float = 1.0,
-) -> list[Statistic]:
+) -> list[TargetEncoding]:
     """Total the rows for each combination: a new one, or with `earlier` totals of `count` rows.
 
     `new_rows` is how many the windows hold, if that is known. Lots from `held_out_from` on are
@@ -127,17 +180,16 @@ def fit_statistics(
         thread_map(add, range(len(plans)), threads)
         count += len(rows)
 
-    statistics = []
+    fields = []
     for (key, combination, target), past, before in zip(plans, pasts, earlier, strict=True):
         total = totals.pop(0)[: len(combination.index)]
         weight, clicks = total.sum(0)
         total[UNKNOWN_CODE] = 0  # the keys that found no room
         past.finish(before)
         summary = _summary(total, weight, clicks, count)
-        statistics.append(
-            Statistic(key, combination, target, total.astype(np.float32), **summary, past=past)
-        )
-    return statistics
+        total = total.astype(np.float32)
+        fields.append(TargetEncoding(key, combination, target, total, **summary, past=past))
+    return fields
 
 
 def _summary(totals: np.ndarray, weight: float, clicks: float, rows: int) -> dict[str, Any]:

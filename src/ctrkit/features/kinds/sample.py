@@ -1,0 +1,61 @@
+"""The first cells of a column, from which its kind is recognised."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrkit._runtime.forking import cached_property
+from ctrkit.features.cells import as_numbers
+from ctrkit.features.lists import is_list
+
+NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
+# A few stray cells do not change a column's kind; the parser stops at them and names the line.
+MOSTLY = 0.98
+SEPARATORS = "|;^, "
+_INTEGER = r"^[+-]?\d+(\.0*)?$"
+
+
+class Sample:
+    def __init__(self, name: str, cells: pa.Array) -> None:
+        """`cells` are clean text, unless they are lists or other nested values."""
+        self.name, self.cells, self.is_text = name, cells, cells.type == pa.string()
+        counted = pc.value_counts(cells.drop_null() if self.is_text else pa.array([], pa.string()))
+        self.values, self._counts = counted.field("values"), counted.field("counts").to_numpy()
+        self._matches: dict[str, np.ndarray] = {}
+
+    def share(self, pattern: str) -> float:
+        """Returns the share of the present cells that match, which for nested values is 0."""
+        return float(self._counts[self._matching(pattern)].sum() / max(self._counts.sum(), 1))
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        """Whether the cells are numbers, but for strays or for one word that means missing."""
+        share = self.share(NUMBER)
+        return bool(share >= MOSTLY or (share > 0.8 and (~self._matching(NUMBER)).sum() == 1))
+
+    @cached_property
+    def is_integral(self) -> bool:
+        return self.is_numeric and self.share(_INTEGER) >= self.share(NUMBER)
+
+    @cached_property
+    def integers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct integers in rising order, and the count of each."""
+        is_integer = self._matching(_INTEGER)
+        values = as_numbers(self.values.filter(is_integer))
+        order = np.argsort(values)
+        return values[order], self._counts[is_integer][order]
+
+    @property
+    def holds_lists(self) -> bool:
+        """Whether the cells are native lists of plain values."""
+        return is_list(self.cells.type) and not pa.types.is_nested(self.cells.type.value_type)
+
+    def separator(self) -> str:
+        """Returns the likeliest separator, for a column that is declared to hold items."""
+        found = (mark for mark in SEPARATORS if pc.match_substring(self.values, mark).true_count)
+        return next(found, SEPARATORS[0])
+
+    def _matching(self, pattern: str) -> np.ndarray:
+        if pattern not in self._matches:
+            self._matches[pattern] = np.asarray(pc.match_substring_regex(self.values, pattern))
+        return self._matches[pattern]
