@@ -110,8 +110,8 @@ def matches(rows):
 def test_shared_columns_use_one_row_for_a_value_and_a_new_one_gets_its_own(tmp_path):
     data, settings = matches(2000), {"lists": "seen", "categorical": "item", "model": "fm"}
     apart, shared = train(data, **settings), train(data, shared="item+seen", **settings)
-    assert "63 table rows" in repr(apart)
-    assert "32 table rows" in repr(shared)  # 30 items, `extra`, and the unknown row
+    assert "63 embeddings" in repr(apart)
+    assert "32 embeddings" in repr(shared)  # 30 items, `extra`, and the unknown row
     shared.save(tmp_path / "m.ctr")
     rows = [{"item": a, "seen": b} for a, b in [("extra", "3"), (3, "extra"), (3, "new")]]
     swapped, straight, unknown = ctrkit.load(tmp_path / "m.ctr").predict(rows)

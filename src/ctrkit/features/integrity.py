@@ -52,6 +52,8 @@ def _load_schema(saved: dict[str, Any]) -> Schema:
     labels = [column.name for column in schema.columns if column.kind == "label"]
     require(labels and sorted(schema.targets) == sorted(labels), "the list of targets")
     require(schema.time in {None, *names} and math.isfinite(schema.first_time), "the event time")
+    require(names.issuperset(schema.groups), "the list of groups")
+    require(all(type(value) is str for value in schema.label_values), "the label's values")
     for column in schema.inputs:
         kind, what = kind_of(column), f"column {column.name!r}"
         require(column.separator, what)
