@@ -60,15 +60,15 @@ class Scorer:
 
     @property
     def columns(self) -> list[Column]:
-        """Those that the model reads."""
+        """The columns that the model reads."""
         return self._session.schema.features
 
     def predict(self, rows: Sequence[Row]) -> np.ndarray:
-        """A probability for each dict, or [rows, targets]. A key that some lack is missing."""
+        """Returns a probability for each dict, or [rows, targets]. An absent key is missing."""
         return self.targets.for_user(self.score(rows))
 
     def score(self, rows: Sequence[Row]) -> np.ndarray:
-        """The same, but [rows, targets] even for a single target."""
+        """Returns the probabilities as [rows, targets] even for a single target."""
         return self._score(*self._with_known_names({}, rows))
 
     def rank(
@@ -80,7 +80,7 @@ class Scorer:
         bid: str | None = None,
         target: str | Mapping[str, float] | None = None,
     ) -> list[Ranked]:
-        """The best candidates first. Each is the context with its own values laid over it.
+        """Returns the candidates, the best first. Each one's values override the context's.
 
         With `bid`, they are ordered by the probability times that key's value. Of several
         targets, the probability is the first's, the named one's, or for a dict the product of
@@ -114,7 +114,7 @@ class Scorer:
         return np.prod([by_target[self.targets.place(n)] ** p for n, p in target.items()], axis=0)
 
     def _with_known_names(self, context: Row, rows: Sequence[Row]) -> tuple[Row, Sequence[Row]]:
-        """With the model's spelling of each column, all of which must appear somewhere."""
+        """Returns both with the model's spelling of each column. All must appear somewhere."""
         if not isinstance(rows, (list, tuple)) or not isinstance(context, (dict, Mapping)):
             raise DataError("give the rows as a list of dicts, and the context as a dict")
         for place, row in enumerate(rows):

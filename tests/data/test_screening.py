@@ -41,7 +41,10 @@ def test_a_perfect_predictor_is_pointed_out(leak, cli, tmp_path, capsys):
     ("changed", "message"),
     [
         ({"site": VALID["site"].str.upper()}, "100% of its values were never seen"),
-        ({"price": VALID["price"] * 100}, "'price' is unlike itself in validation: its median"),
+        (
+            {"price": VALID["price"] * 100},
+            "'price' differs between training and validation: its median",
+        ),
         ({"user_id": None}, "100% is missing, against 0%"),
         ({"click": VALID["click"] * (VALID.index % 4 == 0)}, "the click rate is"),
     ],

@@ -19,7 +19,7 @@ from ctrkit import Scorer
 from ctrkit.evaluation.drift import drift
 from ctrkit.features.canonical import canonical_text, trimmed_onnx
 from ctrkit.features.cells import as_clean_text, refuse_any
-from ctrkit.features.fields.cross import FeatureCross
+from ctrkit.features.fields.linear_cross import LinearCross
 from ctrkit.features.fields.target_encoding import TargetEncoding
 from ctrkit.features.kinds.number import NumberKind
 from ctrkit.features.kinds.registry import KINDS
@@ -115,7 +115,8 @@ def timestamp(rng, level):
     )
     naive = datetime(1970, 1, 1) + timedelta(seconds=seconds)
     texts = [time.isoformat(), str(naive), f"{naive.isoformat()}.5Z"]
-    return pick(rng, texts), *texts, time, naive, f"{seconds}000", seconds, seconds * 10**6
+    counts = [str(seconds) + "000" * finer for finer in range(4)]
+    return pick(rng, texts), *texts, time, naive, *counts, seconds, seconds * 10**6
 
 
 def a_list(rng, level):
@@ -307,5 +308,5 @@ def test_it_is_served_as_documented(kind, case, scorer):
 
 
 def test_no_two_encodings_of_a_kind_share_a_tag(kind):
-    tags = [field.TAG for field in (*KINDS[kind].fields, TargetEncoding, FeatureCross)]
+    tags = [field.TAG for field in (*KINDS[kind].fields, TargetEncoding, LinearCross)]
     assert len(set(tags)) == len(tags)

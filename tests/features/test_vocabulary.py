@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.utils import murmurhash3_32
 
 from ctrkit.features.cells import MISSING
-from ctrkit.features.combination import KeyIndex
+from ctrkit.features.crosses import KeyIndex
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, UNKNOWN_CODE, Hashing, Vocabulary
 
 words = st.text("bcé日1", min_size=1, max_size=11)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import ctrkit
-from ctrkit.features.combination import Combination, KeyIndex, Part
+from ctrkit.features.crosses import FeatureCross, KeyIndex, Part
 from ctrkit.features.fields.base import Out, Training
 from ctrkit.features.fields.target_encoding import fit_target_encodings
 from ctrkit.features.kinds.number import PiecewiseLinear
@@ -35,7 +35,7 @@ def statistic_features(labels, *, timed, training=True):
     lots = np.arange(len(labels), dtype=np.float32) // 5 / 80
     rows = Rows({KEY: codes, LABEL: labels, LOT: lots})
     windows = [rows.take(np.arange(first, len(rows), 20)) for first in range(20)]
-    plan = KEY, Combination([Part(KEY, None)]), 0
+    plan = KEY, FeatureCross([Part(KEY, None)]), 0
     (statistic,) = fit_target_encodings([plan], lambda: windows, timed, threads=1)
     statistic.rate = 0.5  # the one number that every label has a share in
     return weights_of(statistic, rows, training)

@@ -4,7 +4,7 @@ import pytest
 
 import ctrkit
 from ctrkit import DataError, SettingsError
-from ctrkit.features import growth
+from ctrkit.features.fields import target_encoding
 from ctrkit.features.fields.target_encoding import TargetEncoding
 from ctrkit.training import trainer, updating
 from ctrkit.training.device_learner import DeviceLearner
@@ -55,7 +55,7 @@ def test_growing_changes_no_score_until_it_learns(settings, tmp_path, monkeypatc
     with monkeypatch.context() as patched:
         # FTRL has a learning rate of its own, and target encodings learn by counting.
         patched.setattr(updating, "_continued", lambda ensemble, *rest: ensemble)
-        patched.setattr(growth, "_continued", lambda *arguments: statistics(model))
+        patched.setattr(TargetEncoding, "grow", lambda fields, data: fields)
         still = update(model, new, max_table_rows=10**6)
     assert still.summary["updates"][0]["admitted"]
     np.testing.assert_allclose(still.predict(new), model.predict(new), atol=1e-5)
@@ -126,9 +126,9 @@ def test_statistics_equal_those_of_all_the_rows():
 
 def test_a_full_statistic_makes_room_for_new_values(monkeypatch):
     model = train(LOG, statistics=True)
-    monkeypatch.setattr(growth, "MOST_KEYS", 40)
+    monkeypatch.setattr(target_encoding, "MOST_KEYS", 40)
     of_users = statistics(update(model, NEW.assign(user_id=777), force=True))[2]
-    assert len(of_users.combination.index.keys) == 30 + 1
+    assert len(of_users.cross.index.keys) == 30 + 1
     assert of_users.weight == pytest.approx(4000)
 
 

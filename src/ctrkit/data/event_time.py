@@ -30,7 +30,7 @@ _DAY = 86400
 
 
 def event_time(schema: Schema, sample: Sample) -> str | None:
-    """Of several, the one that has a time of day, orders the file, or is named like an event."""
+    """Returns the timestamp that best has a time of day, orders the file, and names an event."""
     ranks = {}
     for column in schema.features:
         if (seconds := _seconds(column, sample)) is None:

@@ -33,7 +33,7 @@ _FINGERPRINT, _NUMBER = ("", "fingerprint"), ("", "number")
 
 
 def group_candidates(schema: Schema, sample: Mapping[str, pa.Array]) -> list[str]:
-    """The columns that have many values and no common one, judged on the first rows."""
+    """Returns the columns that have many values and no common one, judged on the first rows."""
     ranks = {}
     for name, text in sample.items():
         column = schema.column(name)
@@ -112,7 +112,7 @@ class _Sample:
     def evidence(
         self, schema: Schema, rows: int, later_keys: Callable[[str], np.ndarray | None]
     ) -> str | None:
-        """Why the column is a group, if it is."""
+        """Returns why the column is a group, if it is."""
         name, sizes = self.column.name, self.values.sizes
         if not 1 < self.size <= _MOST_SIZE:
             return None
@@ -143,7 +143,7 @@ class _Sample:
 
     @property
     def clicks(self) -> float:
-        """Of a typical value, or its non-clicks if those are fewer."""
+        """The clicks of a typical value, or its non-clicks if those are fewer."""
         rate = float(self.rows[LABEL].mean())
         return min(rate, 1 - rate) * self.size
 
@@ -191,5 +191,5 @@ def _samples(
 
 
 def _typical(sizes: np.ndarray) -> float:
-    """The size of a random row's group."""
+    """Returns the size of a random row's group."""
     return float(sizes @ sizes / sizes.sum())

@@ -39,7 +39,7 @@ def infer_schema(source: Source, settings: Settings) -> Schema:
 def infer(
     source: Source, settings: Settings, *, is_funnel: bool = False, finds_histories: bool = False
 ) -> tuple[Schema, list[str]]:
-    """The schema, and the columns that all the rows may yet show to be groups.
+    """Returns the schema, and the columns that all the rows may yet show to be groups.
 
     The model decides whether labels are read as a funnel, and a shared list as a history.
     """
@@ -156,7 +156,7 @@ def _sharing(
 
 
 def _sample(source: Source, names: list[str], labels: list[str]) -> dict[str, pa.Array]:
-    """The first rows as clean text, so that a file and a frame of the same data agree."""
+    """Returns the first rows as clean text, so that a file and a frame of the same data agree."""
     wanted = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(names))
     pieces: dict[str, list[pa.Array]] = {name: [] for name in names}
     rows = size = 0

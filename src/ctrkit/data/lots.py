@@ -11,7 +11,7 @@ import numpy as np
 
 from ctrkit._runtime.jit import kernel, scramble, unsigned
 from ctrkit.data.cache import RowCache
-from ctrkit.features.combination import KeyIndex, Part, combine
+from ctrkit.features.crosses import KeyIndex, Part, combine
 from ctrkit.features.rows import LABEL, LOT, ORDER, TIME, Rows, group_key
 from ctrkit.features.schema import Schema
 from ctrkit.features.vocabulary import MISSING_CODE, with_room
@@ -42,7 +42,7 @@ class Tie:
         return np.asarray(self.sums(amounts) / self.sizes)
 
     def ranges(self, amounts: np.ndarray) -> np.ndarray:
-        """For each row, the largest amount of its key less the smallest."""
+        """Returns for each row the largest amount of its key less the smallest."""
         low, high = np.full(len(self.keys), np.inf), np.full(len(self.keys), -np.inf)
         np.minimum.at(low, self.places, amounts)
         np.maximum.at(high, self.places, amounts)
@@ -50,7 +50,7 @@ class Tie:
 
 
 def with_lots(blocks: Iterator[Rows], seed: int) -> Iterator[Rows]:
-    """Each row by itself, until `tie_related_rows` has seen them all."""
+    """Treats each row as unrelated, until `tie_related_rows` has seen them all."""
     count = 0
     for rows in blocks:
         order, count = np.arange(count, count + len(rows)).astype(np.int32), count + len(rows)
@@ -80,7 +80,7 @@ def tie_related_rows(cache: RowCache, schema: Schema, seed: int) -> None:
 
 
 def fingerprints(rows: Rows, schema: Schema) -> np.ndarray:
-    """64 bits that are equal for rows with equal features."""
+    """Returns 64 bits that are equal for rows with equal features."""
     return combine([np.zeros(len(rows), np.int64), *_cells(rows, schema)])
 
 
@@ -110,7 +110,7 @@ def _date_by_first_row(cache: RowCache, group: tuple[str, str]) -> None:
 
 
 def _common_rows(cache: RowCache, schema: Schema) -> np.ndarray | None:
-    """None if no row is a copy. Otherwise, the fingerprints that are too common to be of copies."""
+    """Returns the fingerprints that are too common to be of copies, or None if no row is a copy."""
     keys, labels, common = [], [], None
     for rows in cache.windows():
         equal = fingerprints(rows, schema)
@@ -135,7 +135,7 @@ def _common_rows(cache: RowCache, schema: Schema) -> np.ndarray | None:
 
 
 def _disagreeing_share(tie: Tie, labels: np.ndarray) -> float:
-    """Of rows that have a twin with a label of its own. Copies always agree."""
+    """Returns the share of rows whose twin has an independent label. Copies always agree."""
     labels = labels.astype(np.float64)
     spreads = (tie.sums(labels**2) - tie.sums(labels) * tie.means(labels)) / (tie.sizes - 1).clip(1)
     # The features may well explain half of the labels' variance.
@@ -143,7 +143,7 @@ def _disagreeing_share(tie: Tie, labels: np.ndarray) -> float:
 
 
 def _coinciding_share(rows: Rows, schema: Schema, count: int) -> float:
-    """Of `count` rows like these, those that would have a twin if the columns were independent."""
+    """Returns the share of `count` such rows that independent columns would give a twin."""
     twins = np.full(len(rows), float(count))
     for tie in map(Tie, _cells(rows, schema)):
         twins *= (tie.sizes[tie.places] - 1) / len(rows)

@@ -16,7 +16,7 @@ from ctrkit.embedding.device.table import DeviceTable
 from ctrkit.embedding.table import Embedded, Table
 from ctrkit.ensemble.network import NetworkMember
 from ctrkit.features.bags import Bags
-from ctrkit.features.combination import KeyIndex
+from ctrkit.features.crosses import KeyIndex
 from ctrkit.features.vocabulary import FIRST_CODE
 from ctrkit.settings import Plan
 

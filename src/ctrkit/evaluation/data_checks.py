@@ -51,7 +51,7 @@ def differences(schema: Schema, train: Profile, valid: Profile) -> Iterator[str]
         yield f"the click rate is {rate:.2%} in validation, but {usual:.2%} in training"
     for column in schema.features:
         if difference := _difference((column.name, ""), train, valid):
-            yield f"{column.name!r} is unlike itself in validation: {difference}"
+            yield f"{column.name!r} differs between training and validation: {difference}"
 
 
 def _difference(key: Key, train: Profile, valid: Profile) -> str | None:

@@ -34,7 +34,7 @@ def drift(schema: Schema, usual: Rows, rows: Rows) -> list[dict[str, Any]]:
 
 
 def _stability_index(before: np.ndarray, after: np.ndarray) -> float:
-    """The population stability index, less what chance alone gives to samples of these sizes."""
+    """Returns the population stability index, less what chance gives to samples of these sizes."""
     if not (len(before) and len(after)):
         return 0.0
     if before.dtype == np.int32:

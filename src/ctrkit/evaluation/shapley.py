@@ -23,12 +23,12 @@ class Explainer:
     usual: Rows  # a sample of the training rows
 
     def references(self, count: int) -> Rows:
-        """Usual rows, spread evenly over their scores."""
+        """Returns usual rows, spread evenly over their scores."""
         order = np.argsort(self.logits(self.usual))
         return self.usual.take(order[((np.arange(count) + 0.5) / count * len(order)).astype(int)])
 
     def contributions(self, rows: Rows, references: Rows) -> tuple[float, np.ndarray]:
-        """The references' mean logit, and [rows, columns] that add up from it to each row's.
+        """Returns the references' mean logit, and [rows, columns] that add up to each row's.
 
         Each reference turns into the row one column at a time, in an order of its own, and a
         column is credited with the change that it brings. The mean estimates Shapley values.
@@ -45,7 +45,7 @@ class Explainer:
         return float(starts.mean()), credits / len(references)
 
     def importance(self, rows: Rows, references: Rows) -> list[dict[str, Any]]:
-        """How far each column's contribution lies from its mean, on average; the largest first."""
+        """Returns the mean absolute deviation of each column's contribution, the largest first."""
         credits = self.contributions(rows, references)[1]
         sizes = np.abs(credits - credits.mean(0) * (len(rows) > 1)).mean(0)
         shares = sizes / (sizes.sum() or 1)
@@ -55,7 +55,7 @@ class Explainer:
         ]
 
     def pairs(self, rows: Rows) -> list[dict[str, Any]]:
-        """What changing two columns together does beyond changing each; the strongest first."""
+        """Returns the pairwise interactions: what changing two columns does beyond each alone."""
         partners = np.random.default_rng(0).integers(len(self.usual), size=len(rows))
         before, single = self.logits(rows)[:, None], np.eye(len(self.columns), dtype=bool)
         alone = self._mixed(rows, self.usual, partners, single) - before

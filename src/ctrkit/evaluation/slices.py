@@ -33,7 +33,7 @@ class Keys:
 
     @classmethod
     def joined(cls, column: Column, states: Sequence[dict[str, Any]]) -> "Keys":
-        """Of several shares of the rows, in their order."""
+        """Joins the keys of several shares of the rows, in their order."""
         keys = cls(column)
         for state in states:
             codes = keys._vocabulary.absorb(state["values"])
@@ -41,7 +41,7 @@ class Keys:
         return keys
 
     def groups(self) -> np.ndarray:
-        """A number for each row's value. A row without a value is in a group of its part."""
+        """Returns a group number for each row's value. A row without a value is a group alone."""
         codes = np.concatenate(self._pieces)
         alone = len(self._vocabulary) + np.arange(len(codes))
         return np.where(codes == MISSING_CODE, alone, codes)

@@ -1,4 +1,4 @@
-"""The graph's second part: the codes of values, and of their combinations."""
+"""The graph's second part: the codes of values, and of their crosses."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,7 +9,7 @@ from ctrkit._runtime.forking import cached_property
 from ctrkit.export.graph import Graph, Value
 from ctrkit.export.lookup import look_up, salt, text_keys
 from ctrkit.export.sharing import shared_map
-from ctrkit.features.combination import MULTIPLIER, Combination, Part
+from ctrkit.features.crosses import MULTIPLIER, FeatureCross, Part
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.kinds.registry import batches, kind_of
 from ctrkit.features.parser import Coders
@@ -54,24 +54,24 @@ class Codes:
         joined = self.graph.join(list(held))
         return joined if names == order else self.graph.take(joined, list(map(order.index, names)))
 
-    def combined(self, combinations: Sequence[Combination]) -> Value:
-        """Returns the code of each combination's values, as [rows, combinations]."""
+    def combined(self, crosses: Sequence[FeatureCross]) -> Value:
+        """Returns the code of each cross's values, as [rows, crosses]."""
         graph = self.graph
-        parts = {_identity(part): part for c in combinations for part in c.parts}
+        parts = {_identity(part): part for c in crosses for part in c.parts}
         order, buckets = self._buckets(list(parts.values()))
-        factors = np.zeros((len(order), len(combinations)), np.int64)
+        factors = np.zeros((len(order), len(crosses)), np.int64)
         keys, codes = [], []
-        for place, combination in enumerate(combinations):
-            for power, part in enumerate(reversed(combination.parts)):
+        for place, cross in enumerate(crosses):
+            for power, part in enumerate(reversed(cross.parts)):
                 factor = np.array([MULTIPLIER]) ** power
                 factors[order.index(_identity(part)), place : place + 1] += factor
-            kind = kind_of(self._schema.column(combination.parts[0].key[0]))
-            keys.append(kind.exported_keys(graph, combination) + salt(place))
+            kind = kind_of(self._schema.column(cross.parts[0].key[0]))
+            keys.append(kind.exported_keys(graph, cross) + salt(place))
             codes.append(FIRST_CODE + np.arange(len(keys[-1]), dtype=np.int32))
-        salts = np.array([salt(place) for place in range(len(combinations))])
+        salts = np.array([salt(place) for place in range(len(crosses))])
         wanted = graph.Add(graph.MatMul(buckets, factors), salts)
         find = partial(look_up, graph, keys=np.concatenate(keys), values=np.concatenate(codes))
-        return shared_map(graph, wanted, len(combinations), find)
+        return shared_map(graph, wanted, len(crosses), find)
 
     def _buckets(self, parts: list[Part]) -> tuple[list[tuple[Key, bool]], Value]:
         """Returns an order of the parts, and their `Part.buckets` in it as [rows, parts]."""

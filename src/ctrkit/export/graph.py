@@ -106,12 +106,12 @@ class Graph:
         return self.ReduceSum(value, [axis], keepdims=0)
 
     def zeros(self, like: Value, shape: Sequence[int]) -> Value:
-        """As many rows as `like` has, each of this shape."""
+        """Returns zeros: as many rows as `like` has, each of this shape."""
         rows = self.join([self.Shape(like, end=1), self.constant(list(shape))], 0)
         return self.Expand(np.float32(0), rows)
 
     def for_each_row(self, value: Value, like: Value | None, axes: int = 3) -> Value:
-        """The tensor, repeated if it has one row where `like` has several."""
+        """Returns the tensor, repeated if it has one row where `like` has several."""
         if like is None:
             return value
         others = self.constant([1] * (axes - 1))
@@ -131,7 +131,7 @@ class Graph:
         return np.asarray(session.run(None, {"x": vector})[0])
 
     def model(self, outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
-        """Without the constants, which may be too large for one message."""
+        """Returns the model without the constants, which may be too large for one message."""
         return helper.make_model(
             helper.make_graph(self.nodes, "ctrkit", self.inputs, outputs),
             opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(_RUNTIME_DOMAIN, 1)],

@@ -7,18 +7,18 @@ from ctrkit.features.vocabulary import HIGH_SEED
 
 
 def salt(table: int) -> np.int64:
-    """Added to keys, so that several tables can be one."""
+    """Returns a number to add to keys, so that several tables can be one."""
     return np.random.default_rng(table).integers(2**63)
 
 
 def text_keys(graph: Graph, text: Value) -> Value:
-    """What `Vocabulary.digests` gives: 64 bits, since 32 would collide in a large vocabulary."""
+    """Computes `Vocabulary.digests`: 64 bits, since 32 would collide in a large vocabulary."""
     low, high = (graph.hashed(text, seed) for seed in (0, HIGH_SEED))
     return graph.Add(graph.Mul(high, 1 << 32), low)
 
 
 def look_up(graph: Graph, wanted: Value, keys: np.ndarray, values: np.ndarray) -> Value:
-    """The value, above 0, of each of the `wanted` keys; 0 for one that is not among `keys`."""
+    """Returns the value, above 0, of each `wanted` key, or 0 if it is not among `keys`."""
     buckets = len(keys) | 1
     homes = keys % buckets
     order, sizes = np.argsort(homes), np.bincount(homes, minlength=buckets)

@@ -13,7 +13,7 @@ LEAST_WEIGHTS, _LEAST_ROWS = 1 << 15, 16
 
 
 def shared_affine(graph: Graph, x: Value, weight: np.ndarray, bias: np.ndarray) -> Value:
-    """x W^T + b"""
+    """Returns x W^T + b."""
     columns, bias_value = graph.constant(np.ascontiguousarray(weight.T)), graph.constant(bias)
     is_many = graph.GreaterOrEqual(graph.Shape(x, end=1), _LEAST_ROWS)
 
@@ -32,7 +32,7 @@ def shared_affine(graph: Graph, x: Value, weight: np.ndarray, bias: np.ndarray) 
 
 
 def shared_map(graph: Graph, x: Value, columns: int, function: Callable[[Value], Value]) -> Value:
-    """An element-wise function of [rows, columns], run on row 0 and on what differs from it."""
+    """Maps the elements of [rows, columns], computing only row 0 and what differs from it."""
     first = graph.Slice(x, [0], [1])
     differs = graph.Not(graph.Equal(x, first))
     flat = graph.Reshape(differs, [-1])

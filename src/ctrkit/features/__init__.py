@@ -1,1 +1,1 @@
-"""Arrow batches to weighted bags of table rows."""
+"""Arrow batches to weighted bags of embeddings."""

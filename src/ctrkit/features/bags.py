@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Bags(NamedTuple):
-    """For each field and example, a bag of table rows with a weight on each.
+    """For each field and example, a bag of embeddings with a weight on each.
 
     Field `f` of example `b` holds the entries from `offsets[f, b]` up to `offsets[f, b + 1]`.
     """
@@ -22,16 +22,16 @@ class Bags(NamedTuple):
         return int(self.offsets.shape[1]) - 1
 
     def bounds(self, most: int) -> np.ndarray:
-        """Of runs of at most `most` examples, all about equal, so that none is a noisy scrap."""
+        """Returns the bounds of runs of at most `most` examples, all of about equal size."""
         count = -(-self.examples // most)
         return self.examples * np.arange(count + 1) // max(count, 1)
 
     def copy(self, start: int, stop: int) -> "Bags":
-        """Of these examples' entries alone."""
+        """Returns a copy that holds only these examples' entries."""
         offsets = self.offsets[:, start : stop + 1]
         firsts, lengths = offsets[:, 0], offsets[:, -1] - offsets[:, 0]
         runs = list(map(slice, firsts.tolist(), (firsts + lengths).tolist()))
-        rows, weights = (np.concatenate([own[run] for run in runs]) for own in self[1:])
+        rows, weights = (np.concatenate([array[run] for run in runs]) for array in self[1:])
         shifts = lengths.cumsum(dtype=np.int32) - lengths - firsts
         return Bags(offsets + shifts[:, None], rows, weights)
 
@@ -39,7 +39,7 @@ class Bags(NamedTuple):
         return self._runs(self.bounds(most).tolist())
 
     def tiles(self, size: int) -> Iterator[tuple[slice, "Bags"]]:
-        """Runs of exactly `size` examples, and then the rest."""
+        """Yields runs of exactly `size` examples, and then the rest."""
         return self._runs([*range(0, self.examples, size), self.examples])
 
     def _runs(self, bounds: list[int]) -> Iterator[tuple[slice, "Bags"]]:

@@ -64,7 +64,7 @@ def as_text(cells: pa.Array) -> pa.Array:
 
 
 def as_clean_text(cells: pa.Array) -> pa.Array:
-    """Text without the space around it, and with nulls for the spellings of missing."""
+    """Returns text without the space around it, and with nulls for the spellings of missing."""
     text = pc.ascii_trim_whitespace(as_text(cells))
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING)), None, text)
 
@@ -72,7 +72,7 @@ def as_clean_text(cells: pa.Array) -> pa.Array:
 def as_numbers(
     cells: pa.Array, decimal_comma: bool = False, remedy: str = _AS_CATEGORY
 ) -> np.ndarray:
-    """Float64, with NaN for whatever is missing or infinite."""
+    """Returns float64, with NaN for whatever is missing or infinite."""
     try:
         numbers = cells.cast(pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -94,7 +94,7 @@ def as_float32(numbers: np.ndarray) -> np.ndarray:
 
 
 def as_seconds(cells: pa.Array, time_format: str | None = None) -> np.ndarray:
-    """Seconds since 1970 in UTC, which a time without a zone is taken to be; NaN if missing."""
+    """Returns seconds since 1970 in UTC, or NaN if missing. A time without a zone is in UTC."""
     is_native = pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
     if time_format and not is_native:
         parse = partial(pc.strptime, format=time_format, unit="us")
@@ -111,7 +111,7 @@ def as_seconds(cells: pa.Array, time_format: str | None = None) -> np.ndarray:
 
 
 def _unformatted(text: pa.Array) -> pa.Array:
-    """$1,234.50 as 1234.50, and 12% as 12e-2."""
+    """Rewrites $1,234.50 as 1234.50, and 12% as 12e-2."""
     bare = pc.replace_substring_regex(text, rf" ?{_CURRENCY} ?", "")
     is_grouped = pc.match_substring_regex(text, rf"^[+-]?(\$\d{{1,3}}(,\d{{3}})+$|\D*{_GROUPED})")
     bare = pc.if_else(is_grouped, pc.replace_substring(bare, ",", ""), bare)

@@ -7,11 +7,11 @@ import numpy as np
 
 from ctrkit._runtime.threads import thread_map
 from ctrkit.errors import DataError, SettingsError, suggestion
-from ctrkit.features.combination import Combination, Part
+from ctrkit.features.crosses import FeatureCross, Part
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.fields.base import Fitting
 from ctrkit.features.fields.categories import resized
-from ctrkit.features.fields.cross import FeatureCross
+from ctrkit.features.fields.linear_cross import LinearCross
 from ctrkit.features.fields.target_encoding import fit_target_encodings
 from ctrkit.features.kinds.registry import crossable_keys, kind_of
 from ctrkit.features.profile import Profile
@@ -66,7 +66,7 @@ def fit_encoder(
         encoded += [(key, [Part(key, None)]) for key in keys]
     encoded += [((name, "combined"), _crossed(name, parts)) for name in recipe.combinations]
     targets = range(len(schema.targets))
-    if plans := [(key, Combination(crossed), t) for key, crossed in encoded for t in targets]:
+    if plans := [(key, FeatureCross(crossed), t) for key, crossed in encoded for t in targets]:
         fields += fit_target_encodings(
             plans,
             windows,
@@ -76,7 +76,7 @@ def fit_encoder(
             held_out_from=held_out_from,
         )
     for name in recipe.crosses:
-        fields.append(FeatureCross.fit_to(name, Combination(_crossed(name, parts)), data))
+        fields.append(LinearCross.fit_to(name, FeatureCross(_crossed(name, parts)), data))
     fields.sort(key=lambda field: field.is_history)
     used = {column.vocabulary for column in schema.inputs}
     coders = {name: coders[name] for name in coders if name in used}

@@ -9,14 +9,14 @@ from pydantic import TypeAdapter
 
 from ctrkit._runtime.checks import check_array, check_integer, require
 from ctrkit.features.fields.base import Field, Loading
-from ctrkit.features.fields.cross import FeatureCross
+from ctrkit.features.fields.linear_cross import LinearCross
 from ctrkit.features.fields.target_encoding import TargetEncoding
 from ctrkit.features.kinds.registry import crossable_keys, kind_of
 from ctrkit.features.rows import Key, Rows
 from ctrkit.features.schema import Column, Schema
 from ctrkit.features.vocabulary import Coder, Hashing, Vocabulary
 
-_DERIVED: tuple[type[Field], ...] = (TargetEncoding, FeatureCross)
+_DERIVED: tuple[type[Field], ...] = (TargetEncoding, LinearCross)
 
 
 def load_checked(saved: dict[str, Any]) -> tuple[Schema, dict[str, Coder], list[Field], Rows]:

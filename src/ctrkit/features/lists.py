@@ -20,21 +20,21 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def holds_pairs(kind: pa.DataType) -> bool:
-    """A map, or a list of structs of two fields."""
+    """Whether it is a map, or a list of structs of two fields."""
     item = pa.struct([kind.key_field, kind.item_field]) if pa.types.is_map(kind) else None
     item = kind.value_type if item is None and is_list(kind) else item
     return item is not None and pa.types.is_struct(item) and item.num_fields == 2
 
 
 def as_lists(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
-    """Each row's number of items, and all the items in order, as text."""
+    """Returns each row's number of items, and all the items in order, as text."""
     lengths, items = _flattened(cells, separator)
     with _blaming_rows(lengths):
         return lengths, as_text(items)
 
 
 def as_weighted_lists(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array, np.ndarray]:
-    """The same, and each item's weight: what follows its last colon, or else 1."""
+    """Returns the lengths, the items and each one's weight: what follows its last colon, or 1."""
     lengths, items = _flattened(cells, separator)
     with _blaming_rows(lengths):
         if holds_pairs(cells.type) and len(items):
@@ -49,7 +49,7 @@ def as_weighted_lists(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.A
 
 
 def as_vectors(cells: pa.Array, separator: str, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's number of values, which is `length` or 0, and all the values."""
+    """Returns each row's number of values, which is `length` or 0, and all the values."""
     lengths, items = _flattened(cells, separator)
     with _blaming_rows(lengths):
         values = as_numbers(items, remedy="")

@@ -42,7 +42,7 @@ def is_numbered(name: str) -> bool:
 
 
 def _subjects(name: str) -> list[str]:
-    """What `ad_request_id`, `requestid` or `page_view_id` identifies."""
+    """Returns what `ad_request_id`, `requestid` or `page_view_id` identifies."""
     words = name_words(name)
     if len(words) > 1 and words[-1] in ID_WORDS | {"no", "nr", "name"}:
         words.pop()

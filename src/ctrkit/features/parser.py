@@ -80,11 +80,11 @@ class Parser:
         return Rows(parsed | self.held(len(block.batch)))
 
     def held(self, rows: int) -> dict[Key, Values]:
-        """The codes of a position that is not read."""
+        """Returns the codes of a position that is not read."""
         return {key: code.repeat(rows) for key, code in self._held.items()}
 
     def read(self, source: Source) -> Iterator[Rows]:
-        """The labelled rows that count: those of weight 0 do not even reach a vocabulary."""
+        """Yields the labelled rows. Those of weight 0 never reach a vocabulary."""
         return (rows for _, rows in self.read_blocks(source))
 
     def read_blocks(

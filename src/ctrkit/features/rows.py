@@ -36,7 +36,7 @@ class Rows:
         return Rows({key: values.take(places) for key, values in self.columns.items()})
 
     def reweighted(self, factor: Any) -> "Rows":
-        """With each non-click counting `factor` times as much."""
+        """Returns the rows with each non-click counting `factor` times as much."""
         if np.all(factor == 1):
             return self
         scale = self[LABEL] + (1 - self[LABEL]) * np.float32(factor)
@@ -49,19 +49,19 @@ class Rows:
         return np.stack([self[key] for key in keys], 1) if keys else self[LABEL][:, None]
 
     def for_target(self, target: int) -> "Rows":
-        """With that target as the label. A row that lacks it has no weight."""
+        """Returns the rows with that target as the label. A row that lacks it has no weight."""
         if (labels := self.columns.get(target_key(target))) is None:
             return self
         weights = self.weights * ~np.isnan(labels)
         return Rows(self.columns | {LABEL: np.nan_to_num(labels), WEIGHT: weights})
 
     def labelled_for(self, target: int) -> "Rows":
-        """The same, without the rows that lack it."""
+        """Returns the rows that have that target, with it as the label."""
         rows = self.for_target(target)
         return self if rows is self else rows.take(np.flatnonzero(rows.weights))
 
     def cells(self) -> np.ndarray:
-        """How many each row has, counting a list's length and its items."""
+        """Returns each row's number of cells, counting a list's length and its items."""
         cells = np.full(len(self), len(self.columns))
         for values in self.columns.values():
             if not isinstance(values, np.ndarray):
@@ -100,22 +100,22 @@ Windows = Callable[[], Iterable[Rows]]  # each call starts a pass over the rows
 
 
 def target_key(target: int) -> Key:
-    """Only where there are several. `LABEL` is then the first, with 0 for missing."""
+    """Returns a target's key in multi-task rows. `LABEL` is then the first, with 0 for missing."""
     return "", f"target {target}"
 
 
 def group_key(column: str) -> Key:
-    """Of the hashes of a column's values, which tell a row's group."""
+    """Returns the key of the hashes of a column's values, which tell a row's group."""
     return "", f"group {column}"
 
 
 def numbers_key(key: Key) -> Key:
-    """Of the lists that hold a column's weights or vectors, as the bits of float32 numbers."""
+    """Returns the key of a column's weights or vectors, which are lists of float32 bits."""
     return key[0], NUMBERS
 
 
 def recoded(values: Values, codes: np.ndarray) -> Values:
-    """A column of codes, or of lists of them, with `codes[c]` for each `c`."""
+    """Returns a column of codes, or of lists of them, with `codes[c]` for each `c`."""
     if isinstance(values, np.ndarray):
         return codes[values]
     lengths, items = list_parts(values)
@@ -129,7 +129,7 @@ def list_array(lengths: np.ndarray, items: np.ndarray) -> pa.ListArray:
 
 
 def list_sums(lengths: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """Of integers, in 64 bits that wrap around."""
+    """Returns the sum of each list of integers, in 64 bits that wrap around."""
     return np.diff(np.append(0, items.cumsum(dtype=np.int64))[np.append(0, lengths.cumsum())])
 
 

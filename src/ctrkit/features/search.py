@@ -1,4 +1,4 @@
-"""Find the combinations of columns whose click rates tell something that the columns do not.
+"""Finds the feature crosses whose click rates tell something that the single columns do not.
 
 This is boosting on a sample. A candidate predicts each row's residual from the rows of other lots
 that share its values, and is worth the loss that this removes. A chosen one is added to the running
@@ -13,7 +13,7 @@ import numpy as np
 
 from ctrkit._runtime.jit import inline, kernel, unsigned
 from ctrkit._runtime.threads import thread_map
-from ctrkit.features.combination import KeyIndex, Part, combine
+from ctrkit.features.crosses import KeyIndex, Part, combine
 from ctrkit.features.rows import LABEL, LOT, Rows
 from ctrkit.settings import Names
 
@@ -46,12 +46,12 @@ class _Booster:
     def _fit(self, names: Names) -> tuple[float, float, np.ndarray]:
         index = KeyIndex()
         codes = index.encode(combine([self._buckets[name] for name in names]), grow=True)
-        return _leave_lot_out(codes, len(index), self._bounds, self._residuals, self._curvatures)
+        return _leave_lot_out(codes, len(index), self._bounds, self._residuals, self._hessians)
 
     def _differentiate(self) -> None:
         chances = 1 / (1 + np.exp(-self._logits.clip(-15, 15)))
         self._residuals = self._weights * (self._labels - chances)
-        self._curvatures = self._weights * chances * (1 - chances)
+        self._hessians = self._weights * chances * (1 - chances)
 
 
 def find_combinations(rows: Rows, parts: dict[str, Part], most: int, threads: int) -> Names:
@@ -86,31 +86,31 @@ def find_combinations(rows: Rows, parts: dict[str, Part], most: int, threads: in
 
 
 @kernel
-def _leave_lot_out(codes: Any, size: int, bounds: Any, residuals: Any, curvatures: Any) -> Any:
-    """The gain and the best scale of each row's Newton step, and those steps.
+def _leave_lot_out(codes: Any, size: int, bounds: Any, residuals: Any, hessians: Any) -> Any:
+    """Returns the gain and the best scale of each row's Newton step, and those steps.
 
     A step comes from the rows with the same code outside the row's lot. Lots lie between `bounds`.
     """
     sums = np.zeros((size, 2), np.float64)
-    _add_rows(sums, codes, residuals, curvatures, 0, len(codes), 1.0)
-    steps, slope, bend = np.empty(len(codes), np.float32), 0.0, 1e-12
+    _add_rows(sums, codes, residuals, hessians, 0, len(codes), 1.0)
+    steps, gradient, hessian = np.empty(len(codes), np.float32), 0.0, 1e-12
     for lot in range(len(bounds) - 1):
         first, last = bounds[lot], bounds[lot + 1]
-        _add_rows(sums, codes, residuals, curvatures, first, last, -1.0)
+        _add_rows(sums, codes, residuals, hessians, first, last, -1.0)
         for at in range(unsigned(first), unsigned(last)):
             code = unsigned(codes[at])
             steps[at] = sums[code, 0] / (sums[code, 1] + _SMOOTHING)
-            slope += residuals[at] * steps[at]
-            bend += curvatures[at] * steps[at] ** 2
-        _add_rows(sums, codes, residuals, curvatures, first, last, 1.0)
-    scale = min(max(slope / bend, 0.0), 2.0)
-    return scale * slope - scale**2 * bend / 2, scale, steps
+            gradient += residuals[at] * steps[at]
+            hessian += hessians[at] * steps[at] ** 2
+        _add_rows(sums, codes, residuals, hessians, first, last, 1.0)
+    scale = min(max(gradient / hessian, 0.0), 2.0)
+    return scale * gradient - scale**2 * hessian / 2, scale, steps
 
 
 @inline
 def _add_rows(
-    sums: Any, codes: Any, residuals: Any, curvatures: Any, first: int, last: int, sign: float
+    sums: Any, codes: Any, residuals: Any, hessians: Any, first: int, last: int, sign: float
 ) -> None:
     for at in range(unsigned(first), unsigned(last)):
         sums[unsigned(codes[at]), 0] += sign * residuals[at]
-        sums[unsigned(codes[at]), 1] += sign * curvatures[at]
+        sums[unsigned(codes[at]), 1] += sign * hessians[at]

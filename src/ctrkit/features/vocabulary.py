@@ -47,7 +47,7 @@ class Vocabulary:
         return FIRST_CODE + self._size
 
     def values(self) -> pa.Array:
-        """The text of each code from `FIRST_CODE` on, which for a hidden value is empty."""
+        """Returns the text of each code from `FIRST_CODE` on, which for a hidden value is empty."""
         values = _strings(self._offsets[: self._size + 1], self._bytes)
         if self._recalled is None:
             return values
@@ -71,13 +71,13 @@ class Vocabulary:
         return vocabulary
 
     def keeping(self, is_kept: np.ndarray) -> "Vocabulary":
-        """A copy with only these of its values."""
+        """Returns a copy with only these of its values."""
         values = self.values().filter(is_kept)
         hidden = np.flatnonzero(is_kept)[_hidden(_buffers(values)[0])]
         return self._of(values, self._digests[hidden])
 
     def showing(self, is_shown: np.ndarray) -> "Vocabulary":
-        """With the same codes, and every value hidden but these."""
+        """Returns a copy with the same codes, and every value hidden but these."""
         lengths = np.diff(self._offsets[: self._size + 1])
         if self._recalled is None and not lengths[~is_shown].any():
             return self
@@ -108,11 +108,11 @@ class Vocabulary:
         return zlib.crc32(self.state()["text"])
 
     def hashes(self, codes: np.ndarray) -> np.ndarray:
-        """For each code, 32 bits that depend on its value alone."""
+        """Returns for each code 32 bits that depend on its value alone."""
         return self._hashes(codes, 0)
 
     def digests(self, codes: np.ndarray) -> np.ndarray:
-        """For each code, 64 bits: MurmurHash3 of its value with `HIGH_SEED`, then with seed 0.
+        """Returns 64 bits for each code: its value's MurmurHash3 with `HIGH_SEED`, then with 0.
 
         The reserved codes count as empty text.
         """
@@ -141,7 +141,7 @@ class Vocabulary:
         return hashes
 
     def _find(self, values: pa.Array) -> np.ndarray:
-        """The codes of values that are spelled exactly as they are stored."""
+        """Returns the codes of values that are spelled exactly as they are stored."""
         offsets, data = _buffers(values)
         spans = np.empty((len(values), 3), np.int64)
         spans[:, 0], spans[:, 1] = offsets[:-1], offsets[1:]
@@ -223,7 +223,7 @@ def _indexed(entries: np.ndarray, values: int) -> np.ndarray:
 
 
 def _spans(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The array's bytes, and each value's start, end and hash. A missing value is empty."""
+    """Returns the array's bytes, and each value's start, end and hash. A missing value is empty."""
     validity, offsets, data = text.buffers()
     offset_type = np.int64 if pa.types.is_large_string(text.type) else np.int32
     bounds = np.frombuffer(offsets, offset_type, text.offset + len(text) + 1)[text.offset :]

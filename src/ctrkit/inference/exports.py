@@ -104,7 +104,7 @@ def _read_graph(path: Path) -> Export:
 
 
 def data_files(path: Path) -> set[Path]:
-    """Those that belong to the export at `path`, if it is one."""
+    """Returns the data files that belong to the export at `path`, if it is one."""
     try:
         return {path.with_name(data.name) for data in beside(_read_graph(path).model, path)}
     except ModelFileError:
@@ -112,7 +112,7 @@ def data_files(path: Path) -> set[Path]:
 
 
 def beside(model: onnx.ModelProto, path: Path) -> set[Path]:
-    """The data files that the graph at `path` refers to."""
+    """Returns the data files that the graph at `path` refers to."""
     entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
     names = {Path(entry.value).name for entry in entries if entry.key == "location"}
     return set(map(path.resolve().with_name, names))
@@ -142,7 +142,7 @@ def declared(name: str, kind: type, shape: Sequence[Any] | None) -> onnx.ValueIn
 def needed(
     nodes: Iterable[onnx.NodeProto], outputs: Iterable[str], given: Iterable[str] = ()
 ) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes that lead from the `given` tensors to the outputs, and all that they read."""
+    """Returns the nodes from the `given` tensors to the outputs, and all that they read."""
     wanted, kept, given = set(outputs), [], set(given)
     for node in reversed(list(nodes)):
         if wanted.intersection(node.output) - given:

@@ -42,7 +42,7 @@ class Session:
             raise ModelFileError(f"{path} is damaged: {error}") from None
 
     def run(self, fed: dict[str, np.ndarray]) -> list[np.ndarray]:
-        """The probabilities, and the cells' codes if there are any."""
+        """Returns the probabilities, and the cells' codes if there are any."""
         runtime = self._runtime or self._reopen()
         try:
             found = runtime.run(self._outputs, fed)
@@ -110,7 +110,7 @@ def _mapped(path: Path) -> mmap.mmap | bytes:
 
 @cache
 def _threaded() -> WeakSet[Session]:
-    """The sessions that have threads, which each forked child opens afresh."""
+    """Returns the sessions that have threads, which each forked child opens afresh."""
     sessions = WeakSet[Session]()
 
     def abandon() -> None:

@@ -21,7 +21,7 @@ def metadata(name: str, served: Served) -> dict[str, Any]:
 
 
 def columns_of(body: dict[str, Any], vectors: set[str]) -> dict[str, list[Any]]:
-    """Each input as one cell for each row. Shapes [n] and [n, 1] are both n scalars."""
+    """Returns each input as one cell for each row. Shapes [n] and [n, 1] are both n scalars."""
     inputs, columns = body.get("inputs"), {}
     if not (inputs and isinstance(inputs, list) and all(isinstance(one, dict) for one in inputs)):
         raise DataError("'inputs' must be a list of tensors, one for each column")
@@ -47,7 +47,7 @@ def columns_of(body: dict[str, Any], vectors: set[str]) -> dict[str, list[Any]]:
 
 
 def outputs_of(body: dict[str, Any], names: list[str]) -> dict[str, int]:
-    """Those that are asked for, or else all, with their places."""
+    """Returns the outputs that are asked for, or else all, with their places."""
     asked = body.get("outputs") or [{"name": name} for name in names]
     if not isinstance(asked, list) or any(
         not isinstance(one, dict) or one.get("name") not in names for one in asked

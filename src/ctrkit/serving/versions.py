@@ -102,7 +102,7 @@ def _prepare(source: Path, bundle: Path) -> str:
 
 
 class Publisher:
-    """There is one, beside the workers."""
+    """Watches the model file and hands each new version to the workers."""
 
     def __init__(self, source: Path, folder: Path) -> None:
         self._source, self._folder, self._pointer = source, folder, Note(folder / _POINTER)
@@ -148,7 +148,7 @@ class Served:
 
 
 class Subscriber:
-    """There is one in each worker."""
+    """Takes each new version of the model into one worker."""
 
     def __init__(self, folder: Path, take: Callable[[Served], None]) -> None:
         self._folder, self._take = folder, take

@@ -1,1 +1,1 @@
-"""The fitted encodings. Each turns parsed rows into one bag of table rows for each example."""
+"""The fitted encodings. Each turns parsed rows into one bag of embeddings for each example."""

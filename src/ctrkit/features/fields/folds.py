@@ -1,4 +1,4 @@
-"""The totals that a training row may see: never those of a row that shares its lot.
+"""Out-of-fold totals for target encoding. A row never sees one that shares its lot.
 
 Where rows have a time, it sees earlier periods only. Elsewhere it sees the other folds.
 """
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ctrkit._runtime.jit import kernel, unsigned
-from ctrkit.features.combination import KeyIndex, count_below
+from ctrkit.features.crosses import KeyIndex, count_below
 from ctrkit.features.rows import LABEL, LOT, Rows
 from ctrkit.features.vocabulary import FIRST_CODE, UNKNOWN_CODE, with_room
 
@@ -47,7 +47,7 @@ class Periods:
         self.weight = self.weight.cumsum() - self.weight + earlier[:, 0].sum()
 
     def seen(self, codes: np.ndarray, rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, its code's totals, and the weight of all the rows that they drew on."""
+        """Returns each row's totals, and the weight of all the rows that they drew on."""
         places, periods = self._places(codes, rows, grow=False)
         return self.totals.take(places, axis=0).astype(np.float32), self.weight[periods]
 
@@ -79,7 +79,7 @@ class Folds:
         self._earlier[UNKNOWN_CODE] = self._totals[UNKNOWN_CODE] = 0  # keys that found no room
 
     def seen(self, codes: np.ndarray, rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, its code's totals, and the weight of all the rows that they drew on."""
+        """Returns each row's totals, and the weight of all the rows that they drew on."""
         folds = np.random.default_rng(seed).permutation(len(self._weight)) % FOLDS
         is_visible = (np.append(folds, -1)[:, None] != folds).astype(np.float32)
         parts = _parts(self._starts, rows)
@@ -88,7 +88,7 @@ class Folds:
 
 
 def added(totals: np.ndarray, size: int, codes: np.ndarray, rows: Rows) -> np.ndarray:
-    """`totals` [codes, 2] with room for `size` codes, plus the rows' weights and clicks."""
+    """Returns `totals` [codes, 2] with room for `size` codes, plus these weights and clicks."""
     totals = with_room(totals, size)
     _add(codes, rows[LABEL], rows.weights, totals)
     return totals

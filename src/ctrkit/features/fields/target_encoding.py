@@ -1,4 +1,4 @@
-"""Target encoding: how often a value, or a combination of values, was seen and clicked."""
+"""Target encoding: how often a value, or a cross of values, was seen and clicked."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from ctrkit._runtime.checks import TINY, check_array, check_integer, check_number, require
 from ctrkit._runtime.jit import kernel, unsigned
 from ctrkit._runtime.threads import thread_map
-from ctrkit.features.combination import MOST_KEYS, Combination
+from ctrkit.features.crosses import MOST_KEYS, FeatureCross
 from ctrkit.features.fields.base import Field, Fitting, Loading, Out, Training, even_offsets
 from ctrkit.features.fields.folds import FOLDS, PERIODS, Folds, Periods, added
 from ctrkit.features.rows import LABEL, LOT, Key, Rows
@@ -37,7 +37,7 @@ class TargetEncoding(Field):
     TAG = "Statistic"
     size = 3
     key: Key
-    combination: Combination
+    cross: FeatureCross
     target: int
     totals: np.ndarray  # of each code: weight, and weight of clicks
     rate: float
@@ -48,14 +48,14 @@ class TargetEncoding(Field):
 
     @property
     def crossed_keys(self) -> list[Key]:
-        return [part.key for part in self.combination.parts]
+        return [part.key for part in self.cross.parts]
 
     def entries(self, rows: Rows) -> int:
         return len(rows) * self.size
 
     def encode(self, rows: Rows, out: Out, training: Training) -> None:
         even_offsets(out, self.size)
-        codes = self.combination.codes(rows)
+        codes = self.cross.codes(rows)
         if training.active and self.past:
             seen, weights = self.past.seen(codes, rows, training.fold_seed)
             self._weigh(seen, weights / self.weight, out)
@@ -68,7 +68,7 @@ class TargetEncoding(Field):
 
     @classmethod
     def encode_onnx(cls, onnx: OnnxEncoder, fields: dict[int, Self]) -> None:
-        codes = onnx.codes.combined([field.combination for field in fields.values()])
+        codes = onnx.codes.combined([field.cross for field in fields.values()])
         weights = onnx.by_code(codes, [field._weights_by_code() for field in fields.values()])
         places = np.array(list(fields))[:, None]
         onnx.add_dense(onnx.graph.Flatten(weights), places, np.arange(cls.size))
@@ -76,15 +76,15 @@ class TargetEncoding(Field):
     @classmethod
     def grow(cls, fields: list[Self], data: Fitting) -> list[Any]:
         # The rarest keys make room, or a full encoding would never know a new value.
-        combinations, totals = zip(*(f._carried(MOST_KEYS * 3 // 4) for f in fields), strict=True)
-        plans = [(f.key, new, f.target) for f, new in zip(fields, combinations, strict=True)]
+        crosses, totals = zip(*(f._carried(MOST_KEYS * 3 // 4) for f in fields), strict=True)
+        plans = [(f.key, new, f.target) for f, new in zip(fields, crosses, strict=True)]
         is_timed, rows = bool(data.schema.time), fields[0].rows
         return fit_target_encodings(plans, data.windows, is_timed, data.threads, totals, rows)
 
     def limited_to(self, data: Fitting, held_out: list[Rows]) -> Self:
         gone, count = np.zeros(self.totals.shape), self.rows
         for rows in held_out:
-            gone = added(gone, 0, self.combination.codes(rows), rows.for_target(self.target))
+            gone = added(gone, 0, self.cross.codes(rows), rows.for_target(self.target))
             count -= len(rows)
         weight, clicks = np.array([1, self.rate]) * self.weight - gone.sum(0)
         totals = (self.totals - gone.astype(np.float32)).clip(0)
@@ -95,7 +95,7 @@ class TargetEncoding(Field):
 
     def state(self) -> dict[str, Any]:
         return {
-            "combination": self.combination.state(),
+            "combination": self.cross.state(),
             "target": self.target,
             "totals": self.totals,
             "rate": self.rate,
@@ -107,16 +107,16 @@ class TargetEncoding(Field):
     @classmethod
     def from_state(cls, saved: dict[str, Any], loading: Loading) -> Self:
         key, what = loading.key, loading.what
-        combination = Combination.from_state(saved["combination"], loading.is_binned, what)
-        first, *others = combination.parts
+        cross = FeatureCross.from_state(saved["combination"], loading.is_binned, what)
+        first, *others = cross.parts
         require(key[1] == "combined" if others else key == first.key, what)
-        totals = check_array(saved["totals"], what, np.float32, (len(combination.index), 2), 0)
+        totals = check_array(saved["totals"], what, np.float32, (len(cross.index), 2), 0)
         check_integer(target := saved["target"], what, 0, len(loading.schema.targets) - 1)
         check_number(rate := saved["rate"], what, TINY, math.nextafter(1, 0))
         check_number(weight := saved["weight"], what, TINY)
         check_integer(rows := saved["rows"], what, 1)
         check_number(typical_count := saved["typical_count"], what, TINY)
-        return cls(key, combination, target, totals, rate, weight, rows, typical_count)
+        return cls(key, cross, target, totals, rate, weight, rows, typical_count)
 
     def _weights_by_code(self) -> np.ndarray:
         """Returns the weights as [codes, 3], for rows that are not training rows."""
@@ -126,13 +126,13 @@ class TargetEncoding(Field):
         self._weigh(self.totals, np.ones(1), Out(unused, unused, weights, 0, 0))
         return weights.reshape(-1, self.size)
 
-    def _carried(self, most_keys: int) -> tuple[Combination, np.ndarray]:
+    def _carried(self, most_keys: int) -> tuple[FeatureCross, np.ndarray]:
         """Returns the commonest keys and their totals. The unknown code holds the rest's."""
         kept = np.sort(np.argsort(self.totals[FIRST_CODE:, 0], kind="stable")[-most_keys:])
         totals = np.zeros((FIRST_CODE + len(kept), 2))
         totals[FIRST_CODE:] = self.totals[FIRST_CODE + kept]
         totals[UNKNOWN_CODE] = np.array([1, self.rate]) * self.weight - totals.sum(0)
-        return self.combination.keeping(kept), totals
+        return self.cross.keeping(kept), totals
 
     def _weigh(self, seen: np.ndarray, shares: np.ndarray, out: Out) -> None:
         _ratios(seen, shares, self.rate, self.rows / self.weight, self.typical_count, out)
@@ -141,7 +141,7 @@ class TargetEncoding(Field):
 
 
 def fit_target_encodings(
-    plans: Sequence[tuple[Key, Combination, int]],
+    plans: Sequence[tuple[Key, FeatureCross, int]],
     windows: Callable[[], Iterable[Rows]],
     timed: bool,
     threads: int,
@@ -151,7 +151,7 @@ def fit_target_encodings(
     new_rows: int = 0,
     held_out_from: float = 1.0,
 ) -> list[TargetEncoding]:
-    """Total the rows for each combination: a new one, or with `earlier` totals of `count` rows.
+    """Total the rows for each cross: a new one, or with `earlier` totals of `count` rows.
 
     `new_rows` is how many the windows hold, if that is known. Lots from `held_out_from` on are
     those of rows that no other may see.
@@ -171,9 +171,9 @@ def fit_target_encodings(
     for rows in windows():
 
         def add(index: int, rows: Rows = rows) -> None:
-            _, combination, target = plans[index]
+            _, cross, target = plans[index]
             rows = rows.for_target(target)
-            codes, size = combination.codes(rows, grow=True), len(combination.index)
+            codes, size = cross.codes(rows, grow=True), len(cross.index)
             totals[index] = added(totals[index], size, codes, rows)
             pasts[index].add(codes, size, rows)
 
@@ -181,14 +181,14 @@ def fit_target_encodings(
         count += len(rows)
 
     fields = []
-    for (key, combination, target), past, before in zip(plans, pasts, earlier, strict=True):
-        total = totals.pop(0)[: len(combination.index)]
+    for (key, cross, target), past, before in zip(plans, pasts, earlier, strict=True):
+        total = totals.pop(0)[: len(cross.index)]
         weight, clicks = total.sum(0)
         total[UNKNOWN_CODE] = 0  # the keys that found no room
         past.finish(before)
         summary = _summary(total, weight, clicks, count)
         total = total.astype(np.float32)
-        fields.append(TargetEncoding(key, combination, target, total, **summary, past=past))
+        fields.append(TargetEncoding(key, cross, target, total, **summary, past=past))
     return fields
 
 

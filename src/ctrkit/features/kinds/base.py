@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from ctrkit._runtime.checks import check_array
 from ctrkit.features.cells import as_text
-from ctrkit.features.combination import Combination, Part
+from ctrkit.features.crosses import FeatureCross, Part
 from ctrkit.features.fields.base import Field, Fitting, Loading
 from ctrkit.features.kinds.sample import Sample
 from ctrkit.features.lists import as_lists, is_list
@@ -148,9 +148,9 @@ class Kind:
         """Returns `Part.buckets` as [rows, parts], for keys that `codes_onnx` does not give."""
         raise NotImplementedError
 
-    def exported_keys(self, graph: Graph, combination: Combination) -> np.ndarray:
-        """Returns the keys of a combination that starts with this kind, as the graph has them."""
-        return combination.index.keys
+    def exported_keys(self, graph: Graph, cross: FeatureCross) -> np.ndarray:
+        """Returns the keys of a cross that starts with this kind, as the graph has them."""
+        return cross.index.keys
 
     def check_rows(self, column: Column, saved: SavedRows, loading: Loading) -> list[np.ndarray]:
         """Pops and checks its share of the saved sample. Returns arrays as long as the sample."""

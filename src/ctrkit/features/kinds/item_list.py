@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from ctrkit._runtime.checks import check_integer
 from ctrkit.features.canonical import canonical_text
-from ctrkit.features.combination import LIST_SHIFT, MULTIPLIER, Part
+from ctrkit.features.crosses import LIST_SHIFT, MULTIPLIER, Part
 from ctrkit.features.fields.base import Field, Fitting, Loading, Out, Training
 from ctrkit.features.fields.categories import Category, find_rows
 from ctrkit.features.kinds.base import Encode, Kind, SavedRows, saved_lists

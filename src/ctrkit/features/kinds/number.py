@@ -19,7 +19,7 @@ import pyarrow as pa
 from ctrkit._runtime.checks import TINY, check_array, check_number, check_rising, require
 from ctrkit._runtime.jit import kernel, unsigned
 from ctrkit.features.cells import FORMATTED, LARGEST, as_float32, as_numbers
-from ctrkit.features.combination import Combination, Part
+from ctrkit.features.crosses import FeatureCross, Part
 from ctrkit.features.fields.base import (
     MOST_DEVIATIONS,
     Field,
@@ -258,9 +258,9 @@ class NumberKind(Kind):
             blocks.append((binned, graph.Where(graph.IsNaN(numbers), -1, bins)))
         return blocks
 
-    def exported_keys(self, graph: Graph, combination: Combination) -> np.ndarray:
-        keys = combination.index.keys
-        if combination.parts[0].edges is not None or not len(keys):
+    def exported_keys(self, graph: Graph, cross: FeatureCross) -> np.ndarray:
+        keys = cross.index.keys
+        if cross.parts[0].edges is not None or not len(keys):
             return keys
         numbers = keys.astype(np.int32).view(np.float32)  # -1, for missing, is a NaN
         return graph.evaluate(_exact_keys, numbers, np.int64)

@@ -1,4 +1,4 @@
-"""Codes for the combined values of one or more columns."""
+"""Feature crosses: codes for the combined values of columns. One column is the simplest."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class Part(NamedTuple):
     edges: np.ndarray | None  # of a number's bins; without them its exact value counts
 
     def buckets(self, rows: Rows) -> np.ndarray:
-        """An integer for each row's value."""
+        """Returns an integer for each row's value."""
         values = rows[self.key]
         if not isinstance(values, np.ndarray):  # a list counts as the set of its items
             lengths, items = list_parts(values)
@@ -36,7 +36,7 @@ class Part(NamedTuple):
 
 
 def combine(buckets: Sequence[np.ndarray]) -> np.ndarray:
-    """One 64-bit key for each row's combination. The arithmetic wraps around."""
+    """Returns one 64-bit key for each row's cross. The arithmetic wraps around."""
     keys = buckets[0].astype(np.int64)
     for bucket in buckets[1:]:
         keys *= MULTIPLIER
@@ -45,7 +45,7 @@ def combine(buckets: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class KeyIndex:
-    """What `Vocabulary` is for text, for 64-bit keys."""
+    """Gives 64-bit keys dense codes, as `Vocabulary` does for text."""
 
     def __init__(self, keys: np.ndarray | None = None) -> None:
         self._size = 0
@@ -78,7 +78,7 @@ class KeyIndex:
 
 
 @dataclass(frozen=True)
-class Combination:
+class FeatureCross:
     parts: list[Part]
     index: KeyIndex = field(default_factory=KeyIndex)
 
@@ -86,9 +86,9 @@ class Combination:
         keys = combine([part.buckets(rows) for part in self.parts])
         return self.index.encode(keys, grow=grow and len(self.index) < MOST_KEYS)
 
-    def keeping(self, places: np.ndarray) -> "Combination":
-        """A copy with only these of its keys."""
-        return Combination(self.parts, KeyIndex(self.index.keys[places]))
+    def keeping(self, places: np.ndarray) -> "FeatureCross":
+        """Returns a copy with only these of its keys."""
+        return FeatureCross(self.parts, KeyIndex(self.index.keys[places]))
 
     def state(self) -> dict[str, Any]:
         return {"parts": [[part.key, part.edges] for part in self.parts], "keys": self.index.keys}
@@ -96,7 +96,7 @@ class Combination:
     @classmethod
     def from_state(
         cls, saved: dict[str, Any], is_binned: Mapping[Key, bool], what: str
-    ) -> "Combination":
+    ) -> "FeatureCross":
         """`is_binned` holds the keys that may be parts, and whether a cross needs their edges."""
         parts = [Part(tuple(key), edges) for key, edges in saved["parts"]]
         for key, edges in parts:
