@@ -10,8 +10,8 @@ from ctrkit._runtime.checks import check_array
 from ctrkit.ensemble import artifact
 from ctrkit.ensemble.member import Member
 from ctrkit.ensemble.registry import MEMBERS
+from ctrkit.features.kinds.number import NumberKind
 from ctrkit.features.rows import Rows
-from ctrkit.inference.layout import NUMBERS
 from tests.conftest import click_log, train
 
 PRICE = "price", ""
@@ -52,7 +52,7 @@ class Stump(Member):
     def to_onnx(cls, members, shares, assembly):
         graph, (stump,) = assembly.graph, members
         low, high = (shares[0] * stump.log_odds).astype(np.float32)
-        return graph.Where(graph.Greater(NUMBERS, 1.0), high, low)
+        return graph.Where(graph.Greater(NumberKind.tensor, 1.0), high, low)
 
 
 def log(seed):

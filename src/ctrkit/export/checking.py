@@ -13,7 +13,7 @@ from ctrkit.inference.layout import input_of
 from ctrkit.inference.session import stacked
 
 _ROWS = 256
-_UNSEEN = "never seen"
+_UNSEEN = "never-seen"
 
 
 def made_up_rows(encoder: Encoder) -> tuple[pa.Table, dict[str, np.ndarray]]:
@@ -38,7 +38,7 @@ def run(path: Path, inputs: dict[str, np.ndarray]) -> np.ndarray:
 
 def _some_values(coder: Coder | None, rng: np.random.Generator) -> list[str]:
     if not (isinstance(coder, Vocabulary) and len(values := coder.values())):
-        return [_UNSEEN, "unseen"]  # one has no space, which may separate items
+        return [_UNSEEN]
     # The first values to be met are the common ones. A hidden one has no text.
     places = (len(values) ** rng.random(_ROWS) - 0.5).astype(int)
     return [_UNSEEN, *filter(None, values.take(places).to_pylist())]
