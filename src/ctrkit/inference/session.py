@@ -32,7 +32,7 @@ class Session:
             self.layout = Layout.of(self.schema)
             self._targets = len(self.schema.targets)
             self._outputs = [*self.schema.targets.outputs, *([CODES] if self.layout.coded else [])]
-            _cut(model.graph, self.layout, self.schema.targets.outputs)
+            _cut(model.graph, self.layout, self._outputs)
             self._graph = model.SerializeToString()
             self._data = {data.name: _mapped(data) for data in exports.beside(model, path)}
             self._runtime = self._open(self._path.parent)
