@@ -21,6 +21,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ctrkit._runtime.budget import Costs, current_budget
 from ctrkit.features.schema import Column, Schema
+from ctrkit.features.targets import Targets
 from ctrkit.inference import exports as export_files
 from ctrkit.serving.compatibility import breaking_changes
 from ctrkit.serving.lanes import Lanes
@@ -93,7 +94,7 @@ def serving(path, *flags, **environment):
 @pytest.fixture(scope="module")
 def server(exports, tmp_path_factory):
     path = tmp_path_factory.mktemp("served") / "ads.onnx"
-    shutil.copy(next(iter(export_files.values()))[0], path)
+    shutil.copy(next(iter(exports.values()))[0], path)
     limits = "--max-body=100000", "--max-rows=50", "--max-queue=8"
     with serving(path, *limits, CTRKIT_TOKEN="secret") as client:
         client.version, client.expected = version_of(path), exports[version_of(path)][1]
@@ -236,7 +237,7 @@ def test_long_requests_hold_up_no_short_one_and_a_full_queue_answers_503():
 
 
 def test_a_request_is_limited_by_its_work(exports, tmp_path):
-    shutil.copy(next(iter(export_files.values()))[0], path := tmp_path / "m.onnx")
+    shutil.copy(next(iter(exports.values()))[0], path := tmp_path / "m.onnx")
     context = ROWS[0] | {"tags": "a|" * 20_000}
     slow = ROWS[0] | {"tags": "['a']", "topics": "[a]", "look": "1|2", "at": "2024-05-31"}
     with serving(path, "--max-work=0.3") as client:
@@ -300,7 +301,7 @@ def test_schemathesis_finds_no_fault(server, tmp_path):
 
 
 def test_workers_swap_models_under_load_and_share_their_metrics(exports, tmp_path):
-    (first, (old, _)), (second, (new, _)) = export_files.items()
+    (first, (old, _)), (second, (new, _)) = exports.items()
     shutil.copy(old, path := tmp_path / "m.onnx")
     rows, versions, is_running = [*ROWS, ROWS[0] | {"site": "new"}], [], True
 
@@ -345,7 +346,7 @@ def test_a_reload_is_retried_and_one_that_would_break_callers_is_refused(
     monkeypatch.setattr(export_files, "_LEAST_EXTERNAL_BYTES", 256)
     (made := tmp_path / "made").mkdir()
     narrow, data = map(Path, model.export(made / "m.onnx", external_data=True)["files"])
-    wide = next(iter(export_files.values()))[0]
+    wide = next(iter(exports.values()))[0]
     shutil.copy(wide, path := tmp_path / "m.onnx")
     with serving(path) as client:
         shutil.copy(narrow, path)
@@ -372,7 +373,7 @@ def test_a_reload_is_retried_and_one_that_would_break_callers_is_refused(
 )
 def test_which_changes_break_callers(kinds, targets, breaks):
     def schema(kinds, targets):
-        return Schema(tuple(Column(*pair, "") for pair in kinds.items()), targets=targets)
+        return Schema(tuple(Column(*pair, "") for pair in kinds.items()), targets=Targets(targets))
 
     old = schema({"ad": "category", "price": "number"}, ("click", "buy"))
     assert any(breaking_changes(old, schema(kinds, targets))) == breaks
