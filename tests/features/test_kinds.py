@@ -243,7 +243,7 @@ def test_its_signal_is_learned(case, trained):
 
 def test_arrow_python_and_onnx_read_every_form_of_a_value_alike(case, trained, scorer, session):
     rng = np.random.default_rng(0)
-    drawn = [case.draw(rng, level % (NEW_LEVEL + 2)) for level in range(12)]
+    drawn = [case.draw(rng, level) for level in range(NEW_LEVEL + 2)]
     drawn.append((case.absent, None, *(missing(rng) for _ in range(3))))
     expected = through_inputs(session, rows_with(case, [forms[0] for forms in drawn]))
     assert np.ptp(expected) > 0.3
