@@ -44,7 +44,7 @@ def train(
     given = with_options(make_settings(settings, config))
     every = None if checkpoint_every is None else duration("checkpoint_every", checkpoint_every)
     if out:
-        check_output(Path(out), data_paths(data) + data_paths(valid))
+        _check_model_output(out, data, valid, config)
     elif resume or every is not None:
         raise SettingsError("a checkpoint lies beside the model file, so name that with `out`")
     with open_job(data, valid, given, Reporter(quiet), cluster) as job:
@@ -94,9 +94,15 @@ def tune(
     given = with_options(make_settings(settings, config))
     tuning.import_optuna()
     if out:
-        check_output(Path(out), data_paths(data) + data_paths(valid))
+        _check_model_output(out, data, valid, config)
     with open_job(data, valid, given, Reporter(quiet)) as job:
         model = Model(tuning.tune(job, given, deadline, Path(f"{out}.trials") if out else None))
     if out:
         model.save(out)
     return model
+
+
+def _check_model_output(out: str | PathLike[str], data: Any, valid: Any, config: Any) -> None:
+    check_output(
+        Path(out), [*data_paths(data), *data_paths(valid), *map(Path, filter(None, [config]))]
+    )

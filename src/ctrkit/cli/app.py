@@ -236,8 +236,6 @@ def _fit_and_save(
     from ctrkit.io.paths import data_paths
 
     paths, options = split_model_options(data)
-    if given["config"]:
-        check_output(out, [given["config"]])
     if toml:
         check_output(toml, [out, *data_paths(paths + (given["valid"] or []))])
     model = getattr(ctrkit, how)(paths, **given | options, out=out)

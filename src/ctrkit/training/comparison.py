@@ -7,9 +7,9 @@ from typing import Any
 
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.data.infer import open_training_data
-from ctrkit.errors import SettingsError
+from ctrkit.errors import SettingsError, suggestion
 from ctrkit.models.registry import COMPARED_MODELS, declared_options, multi_task_models, reading_of
-from ctrkit.settings import Settings
+from ctrkit.settings import DECLARED, Settings
 from ctrkit.training.fitting import validate
 from ctrkit.training.job import Job, open_job
 from ctrkit.training.presets import with_options
@@ -25,7 +25,10 @@ def settings_for_each(settings: Settings, models: Sequence[str]) -> list[Setting
         each.append(with_options(replace(settings, model=model, options=options)))
     for name in settings.options:
         if not any(name in one.options for one in each):
-            raise SettingsError(f"{name!r} is not a setting of any of these models")
+            known = [*(s.name for s in DECLARED), *(key for one in each for key in one.options)]
+            raise SettingsError(
+                f"{name!r} is not a setting of any of these models; {suggestion(name, known)}"
+            )
     return each
 
 
