@@ -21,6 +21,7 @@ def log(rows, seed):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_a_model_goes_all_the_way(name, tmp_path):
     settings = RICH_KINDS | {"model": name, "position": "slot", "epochs": 1, "members": 2}
     settings |= {"label": "click,buy"} if MODELS[name].predicts_several else {"ignore": "buy"}

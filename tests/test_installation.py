@@ -47,6 +47,7 @@ def installed(tmp_path_factory):
     return folder / "site"
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_the_package_and_nothing_else(installed):
     def files(folder):
         found = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
@@ -57,6 +58,7 @@ def test_the_wheel_holds_the_package_and_nothing_else(installed):
     assert "ctrkit = ctrkit.cli.app:main" in (info / "entry_points.txt").read_text()
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_without_any_extra_and_names_each_one(installed, tmp_path):
     absent = ["pandas", "polars", *(name for names in EXTRAS.values() for name in names)]
     refusal = f"""

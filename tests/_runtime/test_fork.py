@@ -44,6 +44,7 @@ def assert_close(found, expected):
 
 
 @pytest.mark.parametrize("name", ["deepfm", "ffm", "autoint", "fibinet"])
+@pytest.mark.slow
 def test_each_kind_of_kernel_scores_in_a_child(name):
     model = train(LOG, model=name, **WIDE)
     expected = model.predict(LOG)
@@ -112,6 +113,7 @@ for _ in range(2):  # after loading, then after scoring too
 """
 
 
+@pytest.mark.slow
 def test_workers_of_a_preloading_server_score_and_exit(tmp_path, log_file):
     train(LOG, **WIDE, out=tmp_path / "model.ctr")
     command = [sys.executable, "-c", PRELOADING, tmp_path / "model.ctr", log_file]

@@ -105,6 +105,7 @@ def results(request, folder):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_ranks_train_the_model_that_one_process_does(case, results, alone):
     ours, theirs = results[case], alone(f"{training(case)}.alone")
     shared, single = (ctrkit.load(result["model"]) for result in (ours, theirs))
@@ -117,6 +118,7 @@ def test_ranks_train_the_model_that_one_process_does(case, results, alone):
     assert shared._ensemble.learned == single._ensemble.learned
 
 
+@pytest.mark.slow
 def test_scoring_is_shared_and_keeps_the_order(results, alone):
     ours, theirs = (
         pd.json_normalize(r).iloc[0] for r in (results["evaluate"], alone(SCORING["evaluate"]))
@@ -132,6 +134,7 @@ def test_scoring_is_shared_and_keeps_the_order(results, alone):
     assert results["predict"]["rows"] == len(LOG) + 9
 
 
+@pytest.mark.slow
 def test_a_restart_loses_no_row_and_another_number_of_ranks_resumes(folder, alone):
     command = f"train log.csv {FEW_STEPS} --epochs 3 --members 2 --resume --checkpoint-every 0"
     noisy = f"{command} --dropout 0.2 --batch-norm"
@@ -149,6 +152,7 @@ def test_a_restart_loses_no_row_and_another_number_of_ranks_resumes(folder, alon
     np.testing.assert_allclose(resumed.predict(TEST), single.predict(TEST), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_mistake_in_one_share_stops_all_and_names_its_line(folder):
     (folder / "bad.csv").write_text(
         (folder / "log.csv").read_text() + "1,s1,free,3,a,2025-01-01,0\n"
@@ -193,6 +197,7 @@ def test_one_large_file_is_divided_evenly(folder):
 @pytest.mark.skipif(
     not shutil.which("ip") or os.geteuid() != 0, reason="needs root and iproute2, for namespaces"
 )
+@pytest.mark.slow
 def test_two_network_namespaces_survive_a_killed_worker(folder, alone):
     command = f"train uneven {FEW_STEPS} --epochs 3 --members 1 --resume --checkpoint-every 0"
     hosts = [f"ctrkit{os.getpid()}{side}" for side in "ab"]

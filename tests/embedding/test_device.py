@@ -44,6 +44,7 @@ def assert_trains_alike(on_device, **settings):
         np.testing.assert_allclose(state[name], values, atol=5e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_every_model_trains_as_on_the_cpu(on_device, variant):
     assert_trains_alike(on_device, **variant | {"dropout": 0})
 

@@ -48,6 +48,7 @@ def test_names_and_values_stay_text(page_file):
 
 
 @pytest.mark.parametrize("width", [1280, 360])
+@pytest.mark.slow
 def test_in_a_browser(page_file, width):
     if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs Chromium or Chrome on the PATH")

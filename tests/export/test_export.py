@@ -76,6 +76,7 @@ def rich(tmp_path_factory):
 
 # Each way of pooling, and each option. test_combinations exports every model as it comes.
 @pytest.mark.parametrize("name", ["lr", "fm", "ffm", "deepfm", *(v for v in VARIANTS if "-" in v)])
+@pytest.mark.slow
 def test_every_model(name, tmp_path):
     model = train(LOG, **RICH_KINDS | AUTO | VARIANTS[name], batch_norm=True, epochs=1)
     assert_scores_alike(model, tmp_path / "m.onnx")

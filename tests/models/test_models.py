@@ -86,6 +86,7 @@ def test_trains_in_bf16(variant):
     assert train(LOG, precision="bf16", **variant).evaluate(TEST)["auc"] > 0.7
 
 
+@pytest.mark.slow
 def test_every_model_scores_the_same_in_a_new_process(tmp_path):
     TEST.to_csv(tmp_path / "test.csv", index=False)
     expected = {}

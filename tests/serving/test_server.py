@@ -286,6 +286,7 @@ def test_a_real_client_of_the_open_inference_protocol(server):
     assert result.get_response()["id"] == "7"
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_fault(server, tmp_path):
     (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.name" = "ads"\n')
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
@@ -300,6 +301,7 @@ def test_schemathesis_finds_no_fault(server, tmp_path):
     assert ended.returncode == 0, ended.stdout[-3000:]
 
 
+@pytest.mark.slow
 def test_workers_swap_models_under_load_and_share_their_metrics(exports, tmp_path):
     (first, (old, _)), (second, (new, _)) = exports.items()
     shutil.copy(old, path := tmp_path / "m.onnx")
@@ -340,6 +342,7 @@ def test_workers_swap_models_under_load_and_share_their_metrics(exports, tmp_pat
         assert metrics()["ctrkit_unseen_share", "site"] == pytest.approx(1 / 6, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_reload_is_retried_and_one_that_would_break_callers_is_refused(
     model, exports, tmp_path, monkeypatch
 ):
@@ -379,6 +382,7 @@ def test_which_changes_break_callers(kinds, targets, breaks):
     assert any(breaking_changes(old, schema(kinds, targets))) == breaks
 
 
+@pytest.mark.slow
 def test_a_model_file_is_served_and_sigterm_drains(model, tmp_path):
     model.save(tmp_path / "m.ctr")
     (scratch := tmp_path / "scratch").mkdir()

@@ -89,6 +89,7 @@ def test_a_long_run_checkpoints_without_being_asked(monkeypatch, tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
+@pytest.mark.slow
 def test_really_killed_twenty_times(tmp_path):
     """Each process starts from a server that has torch loaded, and dies at a random moment."""
     context, rng = multiprocessing.get_context("forkserver"), np.random.default_rng(0)

@@ -36,7 +36,7 @@ class Ensemble:
     @property
     def is_capped(self) -> bool:
         """Calibrated apart, a funnel's later event could come out likelier than the one before."""
-        return MODELS[self.plan.model].is_funnel and len(self.calibrators) > 1
+        return len(self.calibrators) > 1 and any(member.is_funnel for member in self.members)
 
     def logits(self, rows: Rows) -> np.ndarray:
         """The calibrated logits, [rows, targets]."""

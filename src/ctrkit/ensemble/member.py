@@ -57,6 +57,11 @@ class Candidate(ABC):
 class Member(Candidate):
     table: Any = None  # its embedding table, if it has one
 
+    @property
+    def is_funnel(self) -> bool:
+        """Whether it scores each target at most as high as the one before it."""
+        return False
+
     @classmethod
     @abstractmethod
     def fit(cls, trainer: "Trainer") -> Sequence[Candidate]:

@@ -53,6 +53,10 @@ class NetworkMember(Member):
         return logits.reshape(-1, self.targets).to("cpu", torch.float64).numpy() + self.offset
 
     @property
+    def is_funnel(self) -> bool:
+        return self.network.is_funnel
+
+    @property
     def weight_count(self) -> int:
         return sum(tensor.numel() for tensor in self.tensors())
 

@@ -19,6 +19,7 @@ _LEAST_EXPECTED = 25  # rows of a class that is absent
 _PARTS = 8  # into which a log is cut, to judge stretches of it
 _PENDING_SHARE, _PENDING_SECONDS = 0.25, 3 * 3600  # the end of a log, whose clicks may yet arrive
 _MOST_ODDS_RATIO = 15
+_USUALLY_KNOWN = 0.95  # the share of a column's values that have an embedding
 _FLIPPED_AUC = 0.47
 _ROWS_PER_VALUE = 25  # the most independent rows that one user's, say, are worth
 # Rows that show a column to be empty or constant: one that never was, and one that often is.
@@ -37,11 +38,13 @@ def broken_labels(
     `scored` has all the log's rows in a random order, and `rows` are the first of them.
     """
     causes, most = [], _independent_rows(encoder, rows)
+    is_familiar = _is_familiar(encoder, rows)
     for target, name in enumerate(encoder.schema.targets):
         whole = scored.target(target)[0]
         cause = len(whole.labels) and _label_fault(encoder, whole, kept_negatives, most)
         places = np.flatnonzero(~np.isnan(scored.labels[: len(rows), target]))
-        sample = whole.take(np.arange(len(places)))
+        judged = np.flatnonzero(is_familiar[places])
+        places, sample = places[judged], whole.take(judged)
         if cause := cause or _stretch_fault(encoder, rows, places, sample, kept_negatives):
             causes.append(f"the label {name!r} {cause}")
     return causes
@@ -62,6 +65,17 @@ def broken_columns(encoder: Encoder, rows: Rows) -> list[str]:
         if cause:
             causes.append(f"column {column.name!r} {cause}")
     return causes
+
+
+def _is_familiar(encoder: Encoder, rows: Rows) -> np.ndarray:
+    """Mark the rows without a surprising new value. A new campaign may be clicked in any way."""
+    is_familiar = np.ones(len(rows), bool)
+    for field in encoder.categories.values():
+        if field.has_vocabulary and isinstance(codes := rows[field.key], np.ndarray):
+            is_known = field.row_of_code > 0
+            if is_known[encoder.usual[field.key]].mean() > _USUALLY_KNOWN:
+                is_familiar &= is_known[codes]
+    return is_familiar
 
 
 def _stretch_fault(

@@ -55,6 +55,7 @@ def write_report(
         result,
         data=log.name,
         label=label,
+        is_downsampled=log.negative_rate < 1,
         model=ensemble.plan.model,
         summary=ensemble.summary,
         click_rate=ranking.clicks.sum() / (ranking.clicks + ranking.others).sum(),

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrkit.embedding.table import Table
 from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import SettingsError
 from ctrkit.features.vocabulary import FIRST_CODE, Vocabulary
@@ -26,9 +25,7 @@ def learned_vectors(ensemble: Ensemble) -> Iterator[pa.RecordBatch]:
         values = coder.values()
         has_text = pc.binary_length(values).to_numpy() > 0
         kept = np.flatnonzero(field.row_of_code[FIRST_CODE:] * has_text)
-        for member, predictor in enumerate(ensemble.members):
-            table = predictor.table
-            assert isinstance(table, Table)
+        for member, table in enumerate(m.table for m in ensemble.members if m.table):
             for start in range(0, len(kept), _BLOCK):
                 places, is_empty = kept[start : start + _BLOCK], False
                 found = table.weights[first_row + field.row_of_code[FIRST_CODE + places]]
