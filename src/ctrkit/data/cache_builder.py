@@ -88,7 +88,7 @@ class CacheBuilder:
             latest = cluster.all_gather(latest_times(share, schema))
             until = last_settled_time(latest, settings.label_delay)
         file = self.cleanup.enter_context(scratch_file(settings.cache_dir))
-        recorder = Recorder(schema, file, math.inf if learned else MOST_RECENT)
+        recorder = Recorder(parser, file, math.inf if learned else MOST_RECENT)
 
         def seen(final: Schema | None) -> Seen:
             is_early = np.concatenate(row_filter.is_early) if row_filter.is_early else None

@@ -15,15 +15,16 @@ import numpy as np
 from ctrkit._runtime.jit import kernel, scramble, unsigned
 from ctrkit.features.cells import read_column
 from ctrkit.features.kinds.registry import kind_of
-from ctrkit.features.parser import Parser, group_hashes, read_times
-from ctrkit.features.rows import LABEL, Rows, Values, list_parts, list_sums
+from ctrkit.features.parser import Coders, Parser, group_hashes, read_times
+from ctrkit.features.rows import LABEL, Key, Rows, Values, list_parts, list_sums, recoded
 from ctrkit.features.schema import Column, Schema
-from ctrkit.features.vocabulary import Hashing
+from ctrkit.features.vocabulary import FIRST_CODE, Hashing
 from ctrkit.io.source import Block
 
 OUTCOME_BITS, MINUTE_SHIFT = 8, 40
 FINGERPRINT, GROUP = 0, 1  # the columns of an array of records; an unknown group is 0
 _BUCKETS = 2**31 - 3  # the most whose codes fit in int32
+Parsed = tuple[Rows, Coders]
 
 
 def as_records(fingerprints: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
@@ -51,11 +52,15 @@ class Fingerprinter:
         others = Schema(tuple(column for column in columns if column not in self._times))
         hashing = Hashing(_BUCKETS)
         self._parser = Parser(others, {c.vocabulary: hashing for c in columns}, labelled=False)
+        self._buckets: dict[str, np.ndarray] = {}  # for each vocabulary, those of its codes
 
-    def cells(self, block: Block, targets: Rows) -> np.ndarray:
-        """Return a column for each row: its cells' hashes, minutes, group hashes and outcome."""
+    def cells(self, block: Block, targets: Rows, parsed: Parsed | None = None) -> np.ndarray:
+        """Return a column for each row: its cells' hashes, minutes, group hashes and outcome.
+
+        Rows that are `parsed` already, with their vocabularies, spare reading the block again.
+        """
         hashes = dict.fromkeys(self.names, np.zeros(len(targets), np.uint32))
-        for (name, derived), values in self._parser(block).columns.items():
+        for (name, derived), values in self._hashed(block, parsed).items():
             bits = _cell_bits(values)
             hashes[name] = hashes[name] + (mixed(bits).astype(np.uint32) if derived else bits)
         minutes = []
@@ -66,6 +71,24 @@ class Fingerprinter:
             minutes.append((milliseconds // 60_000).astype(np.uint32))
         groups = [read_column(block, n, group_hashes).view(np.uint32) for n in self._groups]
         return np.stack([*hashes.values(), *minutes, *groups, _outcomes(targets)])
+
+    def _hashed(self, block: Block, parsed: Parsed | None) -> dict[Key, Values]:
+        if not parsed or any(isinstance(coder, Hashing) for coder in parsed[1].values()):
+            self._buckets.clear()
+            return self._parser(block).columns
+        (rows, coders), columns = parsed, self._parser.schema.columns
+        names = {column.name for column in columns}
+        hashed = {key: values for key, values in rows.columns.items() if key[0] in names}
+        for column in (column for column in columns if kind_of(column).has_vocabulary):
+            coder, key = coders[column.vocabulary], (column.name, "")
+            known = self._buckets.get(column.vocabulary, np.arange(FIRST_CODE, dtype=np.int32))
+            new = (
+                FIRST_CODE
+                + coder.hashes(np.arange(len(known), len(coder), dtype=np.int32)) % _BUCKETS
+            )
+            self._buckets[column.vocabulary] = known = np.append(known, new.astype(np.int32))
+            hashed[key] = recoded(hashed[key], known)
+        return hashed
 
     def records(self, cells: np.ndarray, schema: Schema) -> np.ndarray:
         """Return the rows' records, from the columns that `schema` still has."""

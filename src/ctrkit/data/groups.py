@@ -45,8 +45,11 @@ def group_candidates(schema: Schema, sample: Mapping[str, pa.Array]) -> list[str
             ranks[name] = True, True, len(counts)
         elif len(counts) >= _LEAST_GROUPS and text.null_count < len(text) / 2:
             is_whole = not (kind_of(column).is_number and pc.match_substring(text, ".").true_count)
-            is_even = _typical(counts) <= min(_MOST_SKEW * counts.mean(), _MOST_SIZE)
-            if is_even and (is_whole or counts.mean() > 1.1):
+            if (
+                _is_even(counts)
+                and (is_whole or counts.mean() > 1.1)
+                and not _is_count(column, text)
+            ):
                 ranks[name] = False, is_whole, len(counts)
     best = sorted(ranks, key=ranks.__getitem__, reverse=True)[:_MOST_CANDIDATES]
     return list(dict.fromkeys([*schema.groups, *best]))
@@ -188,6 +191,22 @@ def _samples(
         firsts = np.unique(rows[_FINGERPRINT] + rows[group_key(name)], return_index=True)[1]
         samples[name] = _Sample(schema.column(name), rows.take(firsts))
     return samples
+
+
+def _is_even(counts: np.ndarray) -> bool:
+    has_hit_among_rarities = counts.mean() < 1.5 and counts.max() > 2 * _MOST_SKEW
+    most = min(_MOST_SKEW * counts.mean(), _MOST_SIZE)
+    return bool(_typical(counts) <= most and not has_hit_among_rarities)
+
+
+def _is_count(column: Column, text: pa.Array) -> bool:
+    """Whether the short numbers are far commoner than the long ones, which no id's are."""
+    tally = pc.value_counts(text.drop_null())
+    digits, counts = (
+        np.asarray(pc.binary_length(tally.field("values"))),
+        np.asarray(tally.field("counts")),
+    )
+    return kind_of(column).is_number and digits @ counts / counts.sum() < digits.mean() - 0.5
 
 
 def _typical(sizes: np.ndarray) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from ctrkit.data.fingerprints import FINGERPRINT, MINUTE_SHIFT, FileSums, Fingerprinter
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.features.parser import Parser, read_times
-from ctrkit.features.rows import LABEL, WEIGHT, Rows, group_key
+from ctrkit.features.rows import LABEL, WEIGHT, Rows
 from ctrkit.features.schema import Schema
 from ctrkit.io.source import Block, Source
 from ctrkit.settings import duration
@@ -53,33 +53,35 @@ class ReadCounts:
 class Recorder:
     """Keeps the hashes of rows on disk. Past `most` rows it takes every second, then fourth..."""
 
-    def __init__(self, schema: Schema, file: IO[bytes], most: float) -> None:
+    def __init__(self, parser: Parser, file: IO[bytes], most: float) -> None:
         self.rows, self._stride, self._most = 0, 1, most
-        self._schema, self._file = schema, file
-        self.fingerprinter = Fingerprinter(schema)
+        self._parser, self._file = parser, file
+        self._fingerprinter = Fingerprinter(parser.schema, parser.groups)
         self._blocks: list[tuple[int, int]] = []  # the first row taken, and the stride then
         self._runs: list[tuple[str, int]] = []
 
-    def add(self, block: Block, targets: Rows, numbers: np.ndarray) -> None:
+    def add(self, block: Block, targets: Rows, numbers: np.ndarray, rows: Rows | None) -> None:
+        """`rows` are the block as the parser read it, if it read it all."""
         self._runs += block.total_by_part(np.ones(len(targets), int)).items()
         first, self.rows = self.rows, self.rows + len(targets)
         while self.rows > self._most * self._stride:
             self._stride *= 2
         is_taken = np.arange(first, self.rows) % self._stride == 0
         if len(taken := np.flatnonzero(is_taken)):
-            cells = self.fingerprinter.cells(block.filter(is_taken), targets.take(taken))
+            parsed = (rows, self._parser.coders) if rows and self._stride == 1 else None
+            cells = self._fingerprinter.cells(block.filter(is_taken), targets.take(taken), parsed)
             np.save(self._file, cells)
             np.save(self._file, numbers[taken])
             self._blocks.append((first + int(taken[0]), self._stride))
 
     def seen(self, schema: Schema | None) -> Seen:
-        schema = schema or self._schema
+        schema = schema or self._parser.schema
         fingerprints, numbers = [np.empty((0, 2), np.uint64)], [np.empty(0, np.int32)]
         self._file.seek(0)
         for first, stride in self._blocks:
             taken = slice(-first % self._stride // stride, None, self._stride // stride)
             cells = np.ascontiguousarray(np.load(self._file)[:, taken])
-            fingerprints.append(self.fingerprinter.records(cells, schema))
+            fingerprints.append(self._fingerprinter.records(cells, schema))
             numbers.append(np.load(self._file)[taken])
         seen = Seen(np.concatenate(fingerprints), self._stride, self._runs)
         return seen._replace(numbers=np.concatenate(numbers), is_timed=bool(schema.time))
@@ -131,12 +133,14 @@ class RowFilter:
     def read(self) -> Iterator[Rows]:
         for block, rows in self.parser.read_blocks(self.source, self._select):
             self.read_counts.files.add(block, rows, self.parser, self._logged)
+            if (
+                self.sample_negatives == 1
+            ):  # else `_select` has recorded them, with those it dropped
+                self.recorder.add(block, self._logged, self._numbers, rows)
             yield rows
 
     def _select(self, block: Block, targets: Rows) -> Rows:
         """Give a weight of 0 to the rows that are left out."""
-        if not self.recorder.rows:
-            self.recorder.fingerprinter = Fingerprinter(self.parser.schema, self._groups(block))
         self.read_counts.files.count(block)
         is_seen = kept = self._in_time(block, targets.weights > 0)
         logged, has_click = targets, targets[LABEL] > 0
@@ -150,15 +154,11 @@ class RowFilter:
         rank, ranks = self.numbering or (0, 1)
         numbers = (self.recorder.rows - 1 + is_seen.cumsum()) * ranks + rank
         numbers = np.where(kept, numbers, -1).astype(np.int32)
-        if len(seen := np.flatnonzero(is_seen)):
-            self.recorder.add(block.filter(is_seen), logged.take(seen), numbers[seen])
+        if len(seen := np.flatnonzero(is_seen)) and self.sample_negatives < 1:
+            self.recorder.add(block.filter(is_seen), logged.take(seen), numbers[seen], None)
+        self._numbers = numbers[seen]
         self._logged = logged.take(np.flatnonzero(targets.weights > 0))
         return Rows(targets.columns | {ROW: numbers}) if self.numbering else targets
-
-    def _groups(self, block: Block) -> list[str]:
-        """Return the columns that the parser reads as group ids."""
-        keys = self.parser(block.filter(np.zeros(len(block.batch), bool))).columns
-        return [name for name in self.parser.feature_columns if group_key(name) in keys]
 
     def _in_time(self, block: Block, counts: np.ndarray) -> np.ndarray:
         """Narrow the mask `counts` to the rows whose clicks have arrived and that are not old."""

@@ -55,7 +55,7 @@ class Parser:
     ) -> None:
         self.targets = TargetReader(schema)
         self._target_columns = self.targets.columns if labelled else []
-        self.coders, self._learn = coders, learn
+        self.coders, self.groups, self._learn = coders, list(groups), learn
         read = schema.inputs if labelled else schema.features
         self._readers: list[_Reader] = [(c.name, partial(self._feature, c)) for c in read]
         unread = [c for c in schema.inputs if not (labelled or c.is_feature)]
