@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ctrkit.api import train
 from ctrkit.errors import needing_extra, suggestion
-from ctrkit.io.tables import Frame
+from ctrkit.io.frames import Frame
 from ctrkit.settings import DECLARED
 
 with needing_extra("sklearn"):

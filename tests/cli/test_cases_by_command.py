@@ -9,7 +9,7 @@ import pytest
 from pyarrow import parquet, table
 
 import ctrkit
-from ctrkit.io.tables import Frame, as_arrow
+from ctrkit.io.frames import Frame, as_arrow
 from tests.conftest import QUICK
 from tests.data import test_inference
 from tests.features import test_feature_kinds

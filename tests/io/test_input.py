@@ -14,7 +14,8 @@ import pytest
 from pyarrow import parquet
 
 from ctrkit import DataError
-from ctrkit.features.cells import CellError, as_numbers
+from ctrkit.features.cells import CellError
+from ctrkit.features.numbers import as_numbers
 from tests.conftest import click_log, train
 
 LOG = click_log()

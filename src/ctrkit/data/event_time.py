@@ -12,6 +12,7 @@ from ctrkit.features import cells
 from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.names import is_entity, is_group, name_words
 from ctrkit.features.schema import Column, Schema
+from ctrkit.features.times import as_seconds
 
 Sample = Mapping[str, pa.Array]
 
@@ -78,7 +79,7 @@ def without_repeated_dates(schema: Schema, sample: Sample, partitions: Collectio
 def _seconds(column: Column, sample: Sample) -> np.ndarray | None:
     if kind_of(column).is_time:
         with suppress(cells.CellError):  # the parser names the place
-            return cells.as_seconds(sample[column.name], column.time_format)
+            return as_seconds(sample[column.name], column.time_format)
     return None
 
 

@@ -19,6 +19,7 @@ from ctrkit.features.names import is_group
 from ctrkit.features.parser import read_times
 from ctrkit.features.schema import DECLARED, Column, Schema
 from ctrkit.features.targets import Targets
+from ctrkit.features.times import as_seconds
 from ctrkit.io.part import Expected
 from ctrkit.io.source import Source
 from ctrkit.settings import Names, Settings
@@ -190,7 +191,7 @@ def _first_time(source: Source, column: Column, sample: dict[str, pa.Array]) -> 
     """Returns the first event time. The source is read again only if the sample lacks it."""
     if column.name in sample:
         with suppress(cells.CellError):  # the source names the place
-            first = cells.as_seconds(sample[column.name].drop_null()[:1], column.time_format)
+            first = as_seconds(sample[column.name].drop_null()[:1], column.time_format)
             if np.isfinite(first).any():
                 return float(first[0])
     for block in source.blocks([column.name]):

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrkit.features.cells import CellError, as_numbers, as_text, refuse_any
+from ctrkit.features.cells import CellError, as_text, refuse_any
+from ctrkit.features.numbers import as_numbers
 from ctrkit.features.rows import list_sums
 
 MAX_LIST_ITEMS = 100_000

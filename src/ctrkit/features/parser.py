@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from ctrkit.features import cells
-from ctrkit.features.cells import LARGEST, read_column
+from ctrkit.features.cells import read_column
 from ctrkit.features.kinds.position import held_code
 from ctrkit.features.kinds.registry import kind_of
+from ctrkit.features.numbers import LARGEST
 from ctrkit.features.rows import (
     TIME,
     WEIGHT,
@@ -20,6 +21,7 @@ from ctrkit.features.rows import (
 )
 from ctrkit.features.schema import Column, Schema
 from ctrkit.features.targets import TargetReader
+from ctrkit.features.times import as_seconds
 from ctrkit.features.vocabulary import FIRST_CODE, Coder, Hashing, Vocabulary
 from ctrkit.io.source import Block, Source
 
@@ -108,15 +110,13 @@ class Parser:
         return kind_of(column).read(column, raw, encode)
 
     def _order(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
-        since = cells.as_seconds(raw, column.time_format) - self.schema.first_time
+        since = as_seconds(raw, column.time_format) - self.schema.first_time
         # A row without a time counts as old, so it is trained on and never held out.
         return {TIME: np.nan_to_num(since, nan=-LARGEST).astype(np.float32)}
 
 
 def read_times(block: Block, column: Column) -> np.ndarray:
-    return read_column(
-        block, column.name, partial(cells.as_seconds, time_format=column.time_format)
-    )
+    return read_column(block, column.name, partial(as_seconds, time_format=column.time_format))
 
 
 def group_hashes(raw: pa.Array) -> np.ndarray:

@@ -13,16 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit.errors import SettingsError, listing, suggestion
-from ctrkit.features.cells import (
-    LARGEST,
-    CellError,
-    as_clean_text,
-    as_numbers,
-    as_text,
-    read_column,
-    refuse_any,
-)
+from ctrkit.features.cells import CellError, as_clean_text, as_text, read_column, refuse_any
 from ctrkit.features.lists import as_lists, is_list
+from ctrkit.features.numbers import LARGEST, as_numbers
 from ctrkit.features.rows import LABEL, WEIGHT, Key, Rows, Values, target_key
 from ctrkit.io.source import Block
 

@@ -10,9 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from ctrkit._runtime.budget import current_budget
-from ctrkit.features.cells import LARGEST, CellError
+from ctrkit.features.cells import CellError
 from ctrkit.features.lists import MAX_LIST_ITEMS
-from ctrkit.io.tables import as_arrow
+from ctrkit.features.numbers import LARGEST
+from ctrkit.io.frames import as_arrow
 
 DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _MANY = 64

@@ -66,3 +66,7 @@ def block_rows(columns: Sequence[str]) -> int:
 def limit_columns(name: str, count: int) -> None:
     if count > MAX_COLUMNS:
         raise DataError(f"{name} has {count:,} columns or more; the limit is {MAX_COLUMNS:,}")
+
+
+def without_pandas_index(names: list[str]) -> list[str]:
+    return [name for name in names if not name.startswith("__index_level_")]

@@ -13,11 +13,11 @@ import pyarrow as pa
 from ctrkit._runtime.threads import read_ahead
 from ctrkit.errors import DataError, listing
 from ctrkit.io.formats import open_part
+from ctrkit.io.frames import Frame
 from ctrkit.io.part import Expected, Part, limit_columns
 from ctrkit.io.paths import data_paths, is_stream
 from ctrkit.io.shares import share_of
 from ctrkit.io.sparse import SparseFile
-from ctrkit.io.tables import Frame
 
 _SMALL_BYTES = 1 << 20
 

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit._runtime.forking import cached_property
-from ctrkit.features.cells import as_numbers
 from ctrkit.features.lists import is_list
+from ctrkit.features.numbers import as_numbers
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 # A few stray cells do not change a column's kind; the parser stops at them and names the line.

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from ctrkit.errors import DataError
 from ctrkit.features.canonical import trimmed_onnx
-from ctrkit.features.cells import EPOCH_SECONDS, as_seconds, refuse_any
+from ctrkit.features.cells import refuse_any
 from ctrkit.features.fields.base import Field, Fitting
 from ctrkit.features.fields.categories import Category
 from ctrkit.features.kinds.base import Encode, Kind, Slices, slices_from
@@ -27,6 +27,7 @@ from ctrkit.features.kinds.sample import MOSTLY, Sample
 from ctrkit.features.names import is_numbered, name_words
 from ctrkit.features.rows import Key, Values
 from ctrkit.features.schema import Column
+from ctrkit.features.times import EPOCH_SECONDS, as_seconds
 from ctrkit.features.values import alone, as_strings
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Coder
 from ctrkit.settings import Settings

@@ -1,0 +1,45 @@
+"""Arrow columns of any type to numbers."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrkit.features.cells import as_clean_text, convert_cells
+
+_CURRENCY, _GROUPED = "[$€£¥₹]", r"\d{1,3}(,\d{3})+\.\d+"
+# A number as a spreadsheet shows it.
+FORMATTED = rf"^[+-]?({_CURRENCY} ?-?\d[\d,.]*|\d[\d,.]* ?({_CURRENCY}|%)|{_GROUPED})$"
+_AS_CATEGORY = "; mend it, or declare the column with --categorical"
+LARGEST = float(np.finfo(np.float32).max)
+
+
+def as_numbers(
+    cells: pa.Array, decimal_comma: bool = False, remedy: str = _AS_CATEGORY
+) -> np.ndarray:
+    """Returns float64, with NaN for whatever is missing or infinite."""
+    try:
+        numbers = cells.cast(pa.float64(), safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        text = as_clean_text(cells)
+        if pc.match_substring_regex(text, FORMATTED).true_count:
+            text = _unformatted(text)
+        # 1,234 could be a thousand, unless training saw decimal commas in this column.
+        digits = r"\d+" if decimal_comma else r"\d\d?|\d{4,}"
+        if pc.any(pc.match_substring(text, ",")).as_py():
+            text = pc.replace_substring_regex(text, rf"^([+-]?\d+),({digits})(e-2)?$", r"\1.\2\3")
+        problem = f"is not a number{remedy}"
+        numbers = convert_cells(text, lambda part: part.cast(pa.float64()), problem)
+    values = numbers.to_numpy(zero_copy_only=False)
+    return np.where(np.isinf(values), np.nan, values)
+
+
+def as_float32(numbers: np.ndarray) -> np.ndarray:
+    return numbers.clip(-LARGEST, LARGEST).astype(np.float32)
+
+
+def _unformatted(text: pa.Array) -> pa.Array:
+    """Rewrites $1,234.50 as 1234.50, and 12% as 12e-2."""
+    bare = pc.replace_substring_regex(text, rf" ?{_CURRENCY} ?", "")
+    is_grouped = pc.match_substring_regex(text, rf"^[+-]?(\$\d{{1,3}}(,\d{{3}})+$|\D*{_GROUPED})")
+    bare = pc.if_else(is_grouped, pc.replace_substring(bare, ",", ""), bare)
+    return pc.replace_substring_regex(bare, r"(\d) ?%$", r"\1e-2")
