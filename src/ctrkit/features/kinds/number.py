@@ -18,7 +18,6 @@ import pyarrow as pa
 
 from ctrkit._runtime.checks import TINY, check_array, check_number, check_rising, require
 from ctrkit._runtime.jit import kernel, unsigned
-from ctrkit.features.cells import as_float32
 from ctrkit.features.crosses import FeatureCross, Part
 from ctrkit.features.fields.base import (
     MOST_DEVIATIONS,
@@ -33,7 +32,7 @@ from ctrkit.features.fields.base import (
 )
 from ctrkit.features.kinds.base import Encode, Kind, SavedRows, Slices, slices_from
 from ctrkit.features.kinds.sample import MOSTLY, NUMBER, Sample
-from ctrkit.features.numbers import FORMATTED, LARGEST, as_numbers
+from ctrkit.features.numbers import FORMATTED, LARGEST, as_float32, as_numbers
 from ctrkit.features.profile import Profile
 from ctrkit.features.rows import Key, Rows, Values
 from ctrkit.features.schema import Column

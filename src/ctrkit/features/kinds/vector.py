@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from ctrkit._runtime.checks import TINY, check_array, require
 from ctrkit.errors import DataError
-from ctrkit.features.cells import CellError, as_float32
+from ctrkit.features.cells import CellError
 from ctrkit.features.fields.base import (
     MOST_DEVIATIONS,
     Field,
@@ -29,7 +29,7 @@ from ctrkit.features.fields.base import (
 from ctrkit.features.kinds.base import Encode, Kind, SavedRows, saved_lists
 from ctrkit.features.kinds.sample import MOSTLY, SEPARATORS, Sample
 from ctrkit.features.lists import BRACKETED, as_lists, as_vectors
-from ctrkit.features.numbers import LARGEST, as_numbers
+from ctrkit.features.numbers import LARGEST, as_float32, as_numbers
 from ctrkit.features.rows import Key, Rows, Values, list_array, list_parts, numbers_key
 from ctrkit.features.schema import Column
 from ctrkit.features.tensors import Tensors, values_of

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from ctrkit._runtime.checks import TINY, check_array, require
 from ctrkit.features.canonical import canonical_text
-from ctrkit.features.cells import CellError, as_float32
+from ctrkit.features.cells import CellError
 from ctrkit.features.fields.base import Field, Fitting, Loading, Out, Training, log1p_onnx
 from ctrkit.features.fields.categories import resized
 from ctrkit.features.kinds.base import Encode, Kind, SavedRows, saved_lists
@@ -31,7 +31,7 @@ from ctrkit.features.kinds.item_list import (
 )
 from ctrkit.features.kinds.sample import MOSTLY, Sample
 from ctrkit.features.lists import MAX_LIST_ITEMS, as_weighted_lists, holds_pairs
-from ctrkit.features.numbers import LARGEST
+from ctrkit.features.numbers import LARGEST, as_float32
 from ctrkit.features.rows import Key, Rows, Values, list_parts, numbers_key
 from ctrkit.features.schema import Column
 from ctrkit.features.tensors import Tensors, values_of
