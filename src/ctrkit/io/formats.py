@@ -13,7 +13,7 @@ from ctrkit.io.part import Expected, Part
 from ctrkit.io.paths import STANDARD_INPUT, is_stream
 from ctrkit.io.sparse import SparseFile, sparse_dialect
 from ctrkit.io.tables import ArrowFile, ParquetFile
-from ctrkit.io.text import TextFile, line_naming
+from ctrkit.io.text import TextFile
 
 
 def open_part(path: Path, expected: Expected, encoding: str, last: Part | None = None) -> Part:
@@ -42,7 +42,6 @@ def _open_file(path: Path, name: str, expected: Expected, encoding: str, last: P
     lines = Lines(path, name, encoding)
     if is_json(lines):
         return JsonLinesFile(lines)
-    is_headed = line_naming(expected.names, lines.head) is not None
-    if not is_headed and (dialect := sparse_dialect(lines, expected)) is not None:
+    if (dialect := sparse_dialect(lines, expected)) is not None:
         return SparseFile(lines, dialect)
     return TextFile(lines, expected, last if isinstance(last, TextFile) else None)

@@ -25,6 +25,8 @@ _BLOCK_CHARACTERS = 1 << 22
 
 
 class Lines:
+    row_pattern = r"^\s*[^\s#]"  # neither blank nor a comment
+
     def __init__(self, path: Path, name: str, encoding: str) -> None:
         self.path, self.name = path, name
         try:
@@ -73,7 +75,7 @@ class Lines:
         with self._open(newline=None) as text:
             while block := text.read(_BLOCK_CHARACTERS) + text.readline(MAX_BYTES):
                 lines = self._split(block.removesuffix("\n"))
-                kept = np.flatnonzero(pc.match_substring_regex(lines, r"^\s*[^\s#]"))
+                kept = np.flatnonzero(pc.match_substring_regex(lines, self.row_pattern))
                 filled = lines if len(kept) == len(lines) else lines.take(kept)
                 for start in range(0, len(kept), most):
                     yield first + kept[start : start + most], filled[start : start + most]

@@ -12,37 +12,64 @@ from ctrkit.errors import DataError
 from ctrkit.io import tokens
 from ctrkit.io.lines import Lines
 from ctrkit.io.part import Expected, Part, block_rows, limit_columns
+from ctrkit.io.text import line_naming
 from ctrkit.io.tokens import LIBFFM, LIBSVM, SLOTS, VOWPAL_WABBIT, BadToken, Tokens, strings
 
 _PAIR = pa.struct({"item": pa.string(), "weight": pa.float32()})
 _UNNAMED = "features"
-_HEADS = {"label": tokens.LABEL, "weight": tokens.WEIGHT, "tag": tokens.TAG}
+_INITIAL = "initial prediction"  # no namespace has a space in its name
+_HEADS = {
+    "label": tokens.LABEL,
+    "weight": tokens.WEIGHT,
+    _INITIAL: tokens.INITIAL,
+    "tag": tokens.TAG,
+}
 _ROLES = {"label": "label", "weight": "weight", "tag": "ignored"}
 _LAYOUTS = {
     LIBSVM: "libsvm's LABEL INDEX:VALUE ...",
     LIBFFM: "libffm's LABEL FIELD:INDEX:VALUE ...",
-    VOWPAL_WABBIT: "Vowpal Wabbit's LABEL [WEIGHT] ['TAG] |NAMESPACE FEATURE[:VALUE] ...",
+    VOWPAL_WABBIT: "Vowpal Wabbit's LABEL [WEIGHT [INITIAL]] ['TAG] |NAMESPACE FEATURE[:VALUE] ...",
     SLOTS: "PaddleRec's SLOT:VALUE ...",
 }
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+_FLOAT = rf"(?i)^({_NUMBER}|[+-]?(nan|inf|infinity))$"
+_EXAMPLE = r"^\s*([^\s#]|#[^\s|]+\|)"  # a tag may start with #
+_FEATURELESS = rf"({_NUMBER}(\s+|$)){{0,3}}('[^\s|]*|(qid|click|label):\S+)?"
 _SHOWN_CHARACTERS = 2000  # of a line, to tell its format by
 
 
 def sparse_dialect(lines: Lines, expected: Expected) -> int | None:
     """Return the sparse format of the first line that holds a feature, or None for a table."""
-    filled = (line.strip() for line in lines.head if line.strip() and line.lstrip()[0] != "#")
-    line = next((line for line in filled if not re.fullmatch(_NUMBER, line[:40])), "")
-    line = line[:_SHOWN_CHARACTERS]
     if expected.positional:
         return None
-    if re.match(rf"({_NUMBER}[ \t]+)?\d+:\d+:{_NUMBER}( +\d+:\d+:|$)", line):
+    head = (line.strip()[:_SHOWN_CHARACTERS] for line in lines.head)
+    filled = (
+        line for line in head if line[:1] != "#" and not re.fullmatch(_FEATURELESS, line[:80])
+    )
+    line = next(filled, "")
+    if re.match(rf"({_NUMBER}[ \t]+)?\d+:\d+:{_NUMBER}(\s+\d+:\d+:| +#|$)", line):
         return LIBFFM
     label = rf"({_NUMBER}[ \t]+)" + "?" * (_UNNAMED in expected.names)
     if re.match(rf"{label}(qid:\S+\s+)?\d+:{_NUMBER}(\s|$)", line):
         return LIBSVM
-    if re.match(rf"(({_NUMBER}\s+)+\S*\s*|'\S*\s*)?\|", line):
+    has_header = line_naming(expected.names, lines.head) is not None
+    if re.match(rf"(([^\t|]*\t(?=\S+ ))?({_NUMBER}\s+)+\S*\s*|'\S*\s*)?\|", line):
+        # A line of empty namespaces looks like the header of a table that is separated by bars.
+        is_spaced = re.search(r"\S \|[^\s|]", line)
+        if not has_header or is_spaced or _fills_namespace("".join(lines.head), expected):
+            return VOWPAL_WABBIT
+    if has_header:
+        return None
+    if re.match(r"[^\s|]+\|", line) and _fills_namespace(line, expected):  # a tag and no label
         return VOWPAL_WABBIT
-    return SLOTS if re.match(r"\w+:[^\s,;]+ +\w+:", line) else None
+    slot = re.match(r"([\w.-]+):[^\s,;]+( +[\w.-]+:|$)", line)
+    return SLOTS if slot and (slot[2] or slot[1] in expected.names) else None
+
+
+def _fills_namespace(text: str, expected: Expected) -> bool:
+    """Whether a feature follows a namespace that is one of the expected columns."""
+    names = re.findall(r"\|([^\s|:]*)(?::[^\s|]+)?[ \t]+[^\s|]", text)
+    return not {name or _UNNAMED for name in names}.isdisjoint(expected.names)
 
 
 class SparseFile(Part):
@@ -52,6 +79,8 @@ class SparseFile(Part):
 
     def __init__(self, lines: Lines, dialect: int) -> None:
         self.name, self._lines, self._dialect = lines.name, lines, dialect
+        if dialect == VOWPAL_WABBIT:
+            lines.row_pattern = _EXAMPLE
         heads: dict[str, None] = {}
         groups: dict[str, None] = {}
         # A field may first appear on the last line.
@@ -61,7 +90,7 @@ class SparseFile(Part):
             limit_columns(self.name, len(groups))
         # In order, so that the model does not depend on what the first line happens to hold.
         self.columns = [*heads, *sorted(groups, key=lambda name: (len(name), name))]
-        self.roles = {name: _ROLES[name] for name in heads}
+        self.roles = {name: _ROLES[name] for name in heads if name in _ROLES}
         if dialect == SLOTS:
             self.roles = {name: "label" for name in groups if name in ("click", "label")}
 
@@ -81,6 +110,7 @@ class SparseFile(Part):
         if self._dialect != SLOTS:
             cells |= {n: strings(found.data, *found.heads[:, head].T) for n, head in _HEADS.items()}
             cells["weight"] = cells["weight"].fill_null("1")
+            cells[_INITIAL] = cells[_INITIAL].fill_null("0")
         absent = pa.nulls(len(numbers), pa.list_(pa.string() if self._dialect == SLOTS else _PAIR))
         return pa.record_batch([cells.get(name, absent) for name in columns], columns)
 
@@ -115,9 +145,8 @@ class SparseFile(Part):
         if self._dialect != SLOTS:
             weights = self._values(found, spans, numbers.take(lines))
             if self._dialect == VOWPAL_WABBIT:
-                scales = self._values(found, found.groups, numbers.take(found.groups[:, 0]))
-                with np.errstate(all="ignore"):
-                    weights = weights * scales.take(spans[:, 0])
+                weights = self._scaled(weights, found, spans, numbers)
+                items = _numbered(items, spans[:, 0])
             items = pa.StructArray.from_arrays([items, pa.array(weights)], fields=_PAIR)
         counts = np.bincount(columns, minlength=len(names))
         for name, end, count in zip(names, counts.cumsum(), counts, strict=True):
@@ -126,14 +155,36 @@ class SparseFile(Part):
                 offsets = lengths.cumsum(dtype=np.int32)
                 yield name, pa.ListArray.from_arrays(offsets, items[end - count : end])
 
+    def _scaled(
+        self, weights: np.ndarray, found: Tokens, spans: np.ndarray, numbers: np.ndarray
+    ) -> np.ndarray:
+        """Apply each namespace's scale, which leaves out the features whose value is text."""
+        if (found.groups[:, 2] == found.groups[:, 3]).all():
+            return weights
+        scales = self._values(found, found.groups, numbers.take(found.groups[:, 0]))
+        scales = np.where(np.isnan(scales), 1, scales).take(spans[:, 0])
+        with np.errstate(all="ignore"):
+            return np.where(spans[:, 3], weights * scales, weights)
+
     def _values(self, found: Tokens, spans: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """Return the number after each span's colon, or 1 where there is none."""
         text = strings(found.data, spans[:, 2] + 1, spans[:, 3])
         try:
             return np.asarray(text.cast(pa.float32()).fill_null(1))
         except pa.ArrowInvalid:
-            at = pc.index(pc.match_substring_regex(text, f"^{_NUMBER}$"), False).as_py()
+            at = pc.index(pc.match_substring_regex(text, _FLOAT), False).as_py()
             raise DataError(
                 f"{self.name}, line {numbers[at]}: the value {text[at].as_py()!r:.60} is not a "
                 f"number, as it must be in {_LAYOUTS[self._dialect]}"
             ) from None
+
+
+def _numbered(items: pa.Array, groups: np.ndarray) -> pa.Array:
+    """Name the features that are only a value, as in `:0.5`, from 0 in each namespace."""
+    if not items.null_count:
+        return items
+    is_unnamed = items.is_null()
+    groups = groups[np.asarray(is_unnamed)]
+    _, firsts, runs = np.unique(groups, return_index=True, return_inverse=True)
+    names = pa.array(np.arange(len(groups)) - firsts[runs]).cast(pa.string())
+    return pc.replace_with_mask(items, is_unnamed, names)
