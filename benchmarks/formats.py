@@ -28,6 +28,9 @@ WRITERS = {
     "libffm": partial(write_xlearn, with_fields=True),
     "Vowpal Wabbit": write_vowpal_wabbit,
     "PaddleRec": write_slots,
+    "TSV that spells NA": lambda source, target: table(source).write_csv(
+        target, separator="\t", null_value="NA"
+    ),
     "Parquet": lambda source, target: table(source).write_parquet(target),
     "Arrow IPC": lambda source, target: table(source).write_ipc(target),
 }

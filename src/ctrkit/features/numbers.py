@@ -4,8 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrkit.features.cells import as_clean_text, convert_cells
+from ctrkit.features.cells import as_clean_text, as_text, convert_cells
+from ctrkit.features.decimals import read_decimals
 
+NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 _CURRENCY, _GROUPED = "[$€£¥₹]", r"\d{1,3}(,\d{3})+\.\d+"
 # A number as a spreadsheet shows it.
 FORMATTED = rf"^[+-]?({_CURRENCY} ?-?\d[\d,.]*|\d[\d,.]* ?({_CURRENCY}|%)|{_GROUPED})$"
@@ -17,16 +19,31 @@ def as_numbers(
     cells: pa.Array, decimal_comma: bool = False, remedy: str = _AS_CATEGORY
 ) -> np.ndarray:
     """Returns float64, with NaN for whatever is missing or infinite."""
+    if not (read := read_decimals(cells)):
+        return _cast(cells, decimal_comma, remedy)
+    numbers, rest = read
+    is_done = rest.null_count == len(rest)
+    return numbers if is_done else np.fmax(numbers, _cast(rest, decimal_comma, remedy))
+
+
+def numbers_and_words(cells: pa.Array, decimal_comma: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the numbers, with NaN for each word, and a mask of the words."""
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        return as_numbers(cells), np.zeros(len(cells), bool)
+    numbers, rest = read_decimals(text := as_text(cells)) or (np.nan, text)
+    encoded = rest.dictionary_encode()
+    values = _respelled(as_clean_text(encoded.dictionary), decimal_comma)
+    is_word = pc.invert(pc.match_substring_regex(values, NUMBER)).fill_null(False)
+    found = np.append(as_numbers(pc.if_else(is_word, None, values)), np.nan)
+    places = encoded.indices.fill_null(len(values)).to_numpy()
+    return np.fmax(numbers, found[places]), np.append(is_word, False).astype(bool)[places]
+
+
+def _cast(cells: pa.Array, decimal_comma: bool, remedy: str) -> np.ndarray:
     try:
         numbers = cells.cast(pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        text = as_clean_text(cells)
-        if pc.match_substring_regex(text, FORMATTED).true_count:
-            text = _unformatted(text)
-        # 1,234 could be a thousand, unless training saw decimal commas in this column.
-        digits = r"\d+" if decimal_comma else r"\d\d?|\d{4,}"
-        if pc.any(pc.match_substring(text, ",")).as_py():
-            text = pc.replace_substring_regex(text, rf"^([+-]?\d+),({digits})(e-2)?$", r"\1.\2\3")
+        text = _respelled(as_clean_text(cells), decimal_comma)
         problem = f"is not a number{remedy}"
         numbers = convert_cells(text, lambda part: part.cast(pa.float64()), problem)
     values = numbers.to_numpy(zero_copy_only=False)
@@ -35,6 +52,17 @@ def as_numbers(
 
 def as_float32(numbers: np.ndarray) -> np.ndarray:
     return numbers.clip(-LARGEST, LARGEST).astype(np.float32)
+
+
+def _respelled(text: pa.Array, decimal_comma: bool) -> pa.Array:
+    """Rewrites amounts, percentages and decimal commas as plain numbers."""
+    if pc.match_substring_regex(text, FORMATTED).true_count:
+        text = _unformatted(text)
+    # 1,234 could be a thousand, unless training saw decimal commas in this column.
+    digits = r"\d+" if decimal_comma else r"\d\d?|\d{4,}"
+    if pc.any(pc.match_substring(text, ",")).as_py():
+        text = pc.replace_substring_regex(text, rf"^([+-]?\d+),({digits})(e-2)?$", r"\1.\2\3")
+    return text
 
 
 def _unformatted(text: pa.Array) -> pa.Array:

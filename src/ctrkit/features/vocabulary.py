@@ -208,7 +208,7 @@ def _buffers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of `_strings`."""
     _, offsets, text = values.buffers()
     offsets = np.frombuffer(offsets, np.int64, len(values) + 1)
-    return offsets, _readable(text)[: offsets[-1]]
+    return offsets, readable(text)[: offsets[-1]]
 
 
 def _hidden(offsets: np.ndarray) -> np.ndarray:
@@ -227,13 +227,13 @@ def _spans(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     validity, offsets, data = text.buffers()
     offset_type = np.int64 if pa.types.is_large_string(text.type) else np.int32
     bounds = np.frombuffer(offsets, offset_type, text.offset + len(text) + 1)[text.offset :]
-    data, validity = (_readable(buffer) for buffer in (data, validity))
+    data, validity = (readable(buffer) for buffer in (data, validity))
     spans = np.empty((len(text), 3), np.int64)
     _find_spans(data, bounds.astype(np.int64), validity, text.offset, spans)
     return data, spans
 
 
-def _readable(buffer: pa.Buffer | None) -> np.ndarray:
+def readable(buffer: pa.Buffer | None) -> np.ndarray:
     array = np.frombuffer(buffer or b"", np.uint8)
     array.flags.writeable = False  # one array type, so one compilation
     return array
@@ -249,7 +249,7 @@ def _find_spans(data: Any, bounds: Any, validity: Any, first_bit: int, spans: An
             start += 1
         while start < end and data[unsigned(end - 1)] <= _SPACE:
             end -= 1
-        if end - start <= _LONGEST_MISSING and _spells_missing(data, start, end):
+        if end - start <= _LONGEST_MISSING and spells_missing(data, start, end):
             end = start
         elif data[unsigned(end - 1)] == _ZERO:
             end = _end_of_integer(data, start, end)
@@ -263,7 +263,7 @@ def _hash_spans(data: Any, spans: Any) -> None:
 
 
 @inline
-def _spells_missing(data: Any, start: int, end: int) -> bool:
+def spells_missing(data: Any, start: int, end: int) -> bool:
     word = 0
     for at in range(start, end):
         letter = data[unsigned(at)]

@@ -31,8 +31,8 @@ from ctrkit.features.fields.base import (
     log1p_onnx,
 )
 from ctrkit.features.kinds.base import Encode, Kind, SavedRows, Slices, slices_from
-from ctrkit.features.kinds.sample import MOSTLY, NUMBER, Sample
-from ctrkit.features.numbers import FORMATTED, LARGEST, as_float32, as_numbers
+from ctrkit.features.kinds.sample import MOSTLY, Sample
+from ctrkit.features.numbers import FORMATTED, LARGEST, NUMBER, as_float32, as_numbers
 from ctrkit.features.profile import Profile
 from ctrkit.features.rows import Key, Rows, Values
 from ctrkit.features.schema import Column

@@ -6,9 +6,8 @@ import pyarrow.compute as pc
 
 from ctrkit._runtime.forking import cached_property
 from ctrkit.features.lists import is_list
-from ctrkit.features.numbers import as_numbers
+from ctrkit.features.numbers import NUMBER, as_numbers
 
-NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 # A few stray cells do not change a column's kind; the parser stops at them and names the line.
 MOSTLY = 0.98
 SEPARATORS = "|;^, "
