@@ -24,6 +24,7 @@ _HEADS = {
     _INITIAL: tokens.INITIAL,
     "tag": tokens.TAG,
 }
+_UNSTATED = {"weight": "1", _INITIAL: "0"}
 _ROLES = {"label": "label", "weight": "weight", "tag": "ignored"}
 _LAYOUTS = {
     LIBSVM: "libsvm's LABEL INDEX:VALUE ...",
@@ -107,10 +108,9 @@ class SparseFile(Part):
     def _batch(self, columns: list[str], numbers: np.ndarray, lines: pa.Array) -> pa.RecordBatch:
         found = self._tokenize(numbers, lines)
         cells = dict(self._lists(found, numbers, set(columns)))
-        if self._dialect != SLOTS:
-            cells |= {n: strings(found.data, *found.heads[:, head].T) for n, head in _HEADS.items()}
-            cells["weight"] = cells["weight"].fill_null("1")
-            cells[_INITIAL] = cells[_INITIAL].fill_null("0")
+        for name in _HEADS.keys() & columns if self._dialect != SLOTS else ():
+            text = strings(found.data, *found.heads[:, _HEADS[name]].T)
+            cells[name] = text.fill_null(_UNSTATED[name]) if name in _UNSTATED else text
         absent = pa.nulls(len(numbers), pa.list_(pa.string() if self._dialect == SLOTS else _PAIR))
         return pa.record_batch([cells.get(name, absent) for name in columns], columns)
 
@@ -143,7 +143,7 @@ class SparseFile(Part):
         lines = found.groups[:, 0].take(spans[:, 0])
         items = strings(found.data, spans[:, 1], spans[:, 2])
         if self._dialect != SLOTS:
-            weights = self._values(found, spans, numbers.take(lines))
+            weights = self._values(found, spans, lines, numbers)
             if self._dialect == VOWPAL_WABBIT:
                 weights = self._scaled(weights, found, spans, numbers)
                 items = _numbered(items, spans[:, 0])
@@ -161,12 +161,14 @@ class SparseFile(Part):
         """Apply each namespace's scale, which leaves out the features whose value is text."""
         if (found.groups[:, 2] == found.groups[:, 3]).all():
             return weights
-        scales = self._values(found, found.groups, numbers.take(found.groups[:, 0]))
+        scales = self._values(found, found.groups, found.groups[:, 0], numbers)
         scales = np.where(np.isnan(scales), 1, scales).take(spans[:, 0])
         with np.errstate(all="ignore"):
             return np.where(spans[:, 3], weights * scales, weights)
 
-    def _values(self, found: Tokens, spans: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    def _values(
+        self, found: Tokens, spans: np.ndarray, lines: np.ndarray, numbers: np.ndarray
+    ) -> np.ndarray:
         """Return the number after each span's colon, or 1 where there is none."""
         text = strings(found.data, spans[:, 2] + 1, spans[:, 3])
         try:
@@ -174,8 +176,8 @@ class SparseFile(Part):
         except pa.ArrowInvalid:
             at = pc.index(pc.match_substring_regex(text, _FLOAT), False).as_py()
             raise DataError(
-                f"{self.name}, line {numbers[at]}: the value {text[at].as_py()!r:.60} is not a "
-                f"number, as it must be in {_LAYOUTS[self._dialect]}"
+                f"{self.name}, line {numbers[lines[at]]}: the value {text[at].as_py()!r:.60} "
+                f"is not a number, as it must be in {_LAYOUTS[self._dialect]}"
             ) from None
 
 

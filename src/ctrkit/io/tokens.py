@@ -129,7 +129,7 @@ def _cut_namespaces(data: Any, bounds: Any, heads: Any, groups: Any, items: Any)
     return group, item, -1, 0, 0
 
 
-@kernel
+@inline
 def _cut_head(data: Any, end: int, stop: int, has_bar: bool, head: Any) -> bool:
     """Fill in what precedes a line's first bar, and return whether it is valid."""
     tab, place = end, 0
@@ -172,7 +172,7 @@ def _next_token(data: Any, start: int, stop: int, bars_split: bool) -> Any:
 
 @inline
 def _is_space(byte: int) -> bool:
-    return byte <= _SPACE and byte in (_SPACE, _TAB)
+    return byte <= _SPACE and ((byte == _SPACE) | (byte == _TAB))
 
 
 @inline
@@ -200,7 +200,7 @@ def _unpadded(data: Any, start: int, end: int) -> int:
 
 @inline
 def _begins_number(data: Any, start: int, end: int) -> bool:
-    start += data[unsigned(start)] in (_PLUS, _MINUS)
+    start += (data[unsigned(start)] == _PLUS) | (data[unsigned(start)] == _MINUS)
     digit = start + (start < end and data[unsigned(start)] == _POINT)
     return (
         (digit < end and _ZERO <= data[unsigned(digit)] <= _NINE)
