@@ -82,6 +82,21 @@ def test_text_values_are_learned(tmp_path):
     assert trained.predict([{"a": {"city:rome": 1}}])[0] == trained.predict(tmp_path / "data")[0]
 
 
+def test_a_slot_of_one_fraction_is_a_number(tmp_path):
+    path, prices = tmp_path / "data", np.random.default_rng(0).uniform(0, 4, 600)
+    lines = [f"click:{int(price > 2)} price:{price} id:{n % 5}" for n, price in enumerate(prices)]
+    path.write_text("\n".join([*lines, "click:0 id:1"]))
+    trained = train(path, label=None)
+    path.write_text("price:1 id:1\nprice:3 id:1\nid:1")  # whole, unseen, or missing
+    scores = trained.predict(path)
+    assert scores[0] < scores[1]
+    rows = [{"price": price, "id": "1"} for price in (1, 3, None)]
+    assert trained.predict(rows) == pytest.approx(scores)
+    path.write_text("price:1 id:1\nprice:3 price:4")
+    with pytest.raises(DataError, match=r"line 2, column 'price'.*is not a number"):
+        trained.predict(path)
+
+
 def generated_line(rng):
     def pick(*choices):
         return choices[rng.integers(len(choices))]

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrkit.features.cells import as_clean_text, as_text, convert_cells
+from ctrkit.features.cells import as_clean_text, as_text, convert_cells, refuse_any
 from ctrkit.features.decimals import read_decimals
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
@@ -19,6 +19,8 @@ def as_numbers(
     cells: pa.Array, decimal_comma: bool = False, remedy: str = _AS_CATEGORY
 ) -> np.ndarray:
     """Returns float64, with NaN for whatever is missing or infinite."""
+    if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
+        cells = _only_items(cells)
     if not (read := read_decimals(cells)):
         return _cast(cells, decimal_comma, remedy)
     numbers, rest = read
@@ -63,6 +65,13 @@ def _respelled(text: pa.Array, decimal_comma: bool) -> pa.Array:
     if pc.any(pc.match_substring(text, ",")).as_py():
         text = pc.replace_substring_regex(text, rf"^([+-]?\d+),({digits})(e-2)?$", r"\1.\2\3")
     return text
+
+
+def _only_items(lists: pa.Array) -> pa.Array:
+    """A list of one number, such as a dense slot of PaddleRec's, is that number."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    refuse_any(lengths > 1, lists, "is not a number")
+    return lists.flatten().take(pa.array(lengths.cumsum() - 1, mask=lengths == 0))
 
 
 def _unformatted(text: pa.Array) -> pa.Array:

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from ctrkit._runtime.checks import TINY, check_array, check_number, check_rising, require
 from ctrkit._runtime.jit import kernel, unsigned
+from ctrkit.features.cells import CellError
 from ctrkit.features.crosses import FeatureCross, Part
 from ctrkit.features.fields.base import (
     MOST_DEVIATIONS,
@@ -189,6 +190,10 @@ class NumberKind(Kind):
 
     def recognise(self, sample: Sample) -> Column | None:
         column = partial(Column, sample.name, self.name)
+        if sample.holds_lists:
+            with suppress(CellError):  # whole numbers in lists may be ids
+                if (as_numbers(sample.cells) % 1 > 0).any():
+                    return column("one fraction each")
         if sample.is_integral:
             return column("integers that look like a quantity")
         if sample.is_numeric:
