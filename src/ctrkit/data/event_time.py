@@ -32,7 +32,7 @@ _DAY = 86400
 
 def event_time(schema: Schema, sample: Sample) -> str | None:
     """Returns the timestamp that best has a time of day, orders the file, and names an event."""
-    ranks = {}
+    ranks, times = {}, {}
     for column in schema.features:
         if (seconds := _seconds(column, sample)) is None:
             continue
@@ -48,6 +48,10 @@ def event_time(schema: Schema, sample: Sample) -> str | None:
         )
         if is_named or not (is_entity_time or _follows_an_id(column, seconds, schema, sample)):
             ranks[column.name] = (known % _DAY).any(), is_sorted, is_named, len(np.unique(known))
+            times[column.name] = seconds
+    for name, seconds in times.items():  # the hour under which a log is filed is sorted too
+        if any(_is_hour_of(seconds, finer) for finer in times.values()):
+            del ranks[name]
     return max(ranks, key=ranks.__getitem__, default=None)
 
 
@@ -79,8 +83,14 @@ def without_repeated_dates(schema: Schema, sample: Sample, partitions: Collectio
 def _seconds(column: Column, sample: Sample) -> np.ndarray | None:
     if kind_of(column).is_time:
         with suppress(cells.CellError):  # the parser names the place
-            return as_seconds(sample[column.name], column.time_format)
+            return as_seconds(sample[column.name], column)
     return None
+
+
+def _is_hour_of(hours: np.ndarray, times: np.ndarray) -> bool:
+    if len(hours) != len(times) or (hours % 3600 > 0).any() or not (times % 3600 > 0).any():
+        return False
+    return bool(np.mean(np.abs(times - hours) < 0.6 * _DAY) > 0.98)  # in any time zone
 
 
 def _follows_an_id(time: Column, seconds: np.ndarray, schema: Schema, sample: Sample) -> bool:

@@ -14,11 +14,11 @@ from ctrkit.errors import DataError, SettingsError
 from ctrkit.features import cells
 from ctrkit.features.kinds.registry import KINDS, declare_column, infer_column, kind_of
 from ctrkit.features.kinds.sample import Sample
-from ctrkit.features.kinds.timestamp import with_time_format
 from ctrkit.features.names import is_group
 from ctrkit.features.parser import read_times
 from ctrkit.features.schema import DECLARED, Column, Schema
 from ctrkit.features.targets import Targets
+from ctrkit.features.time_layouts import with_time_format
 from ctrkit.features.times import as_seconds
 from ctrkit.io.part import Expected
 from ctrkit.io.source import Source
@@ -71,7 +71,7 @@ def infer(
         elif not kind_of(column := infer_column(first_cells)).is_time and name == time:
             column = Column(name, "ignored", "only orders the rows")
         if kind_of(column).is_time or name == time:
-            column = with_time_format(column, sample[name], settings.time_format)
+            column = with_time_format(column, sample[name], settings.time_format, source)
         columns.append(column)
     columns = _sharing(columns, settings.shared, histories, source)
     groups = tuple(name for name, kind in kinds.items() if kind == "group")
@@ -191,7 +191,7 @@ def _first_time(source: Source, column: Column, sample: dict[str, pa.Array]) -> 
     """Returns the first event time. The source is read again only if the sample lacks it."""
     if column.name in sample:
         with suppress(cells.CellError):  # the source names the place
-            first = as_seconds(sample[column.name].drop_null()[:1], column.time_format)
+            first = as_seconds(sample[column.name].drop_null()[:1], column)
             if np.isfinite(first).any():
                 return float(first[0])
     for block in source.blocks([column.name]):

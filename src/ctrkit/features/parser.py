@@ -110,13 +110,13 @@ class Parser:
         return kind_of(column).read(column, raw, encode)
 
     def _order(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
-        since = as_seconds(raw, column.time_format) - self.schema.first_time
+        since = as_seconds(raw, column) - self.schema.first_time
         # A row without a time counts as old, so it is trained on and never held out.
         return {TIME: np.nan_to_num(since, nan=-LARGEST).astype(np.float32)}
 
 
 def read_times(block: Block, column: Column) -> np.ndarray:
-    return read_column(block, column.name, partial(as_seconds, time_format=column.time_format))
+    return read_column(block, column.name, partial(as_seconds, column=column))
 
 
 def group_hashes(raw: pa.Array) -> np.ndarray:
