@@ -249,11 +249,11 @@ def test_timestamps_give_hour_and_weekday():
     assert trained.predict({"seen": later}).round().tolist() == [0, 1, 1, 0]
 
 
-def test_times_in_a_local_layout_need_their_format():
+def test_only_ambiguous_times_need_their_format():
     times = pd.date_range("2025-01-06", periods=len(LOG), freq="37min")
     iso, local = LOG.assign(seen=times), LOG.assign(seen=times.strftime("%d/%m/%Y %H:%M"))
     with pytest.raises(DataError, match=r"'06/01/2025 00:00'.*--time-format"):
-        train(local)
+        train(local[:200])
     stated = train(local, time_format="%d/%m/%Y %H:%M")
     np.testing.assert_array_equal(stated.predict(local), train(iso).predict(iso))
     with pytest.raises(DataError, match=r"45000 is too small to be a time"):

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from ctrkit.errors import DataError
 from ctrkit.features import times
 from ctrkit.features.cells import as_clean_text, read_column
-from ctrkit.features.kinds.sample import MOSTLY, NUMBER, Sample
+from ctrkit.features.kinds.sample import MOSTLY, Sample
 from ctrkit.features.names import is_entity, is_id, is_numbered, name_words
+from ctrkit.features.numbers import NUMBER
 from ctrkit.features.schema import Column
 from ctrkit.io.source import Source
 
@@ -41,7 +42,7 @@ def time_reason(sample: Sample) -> str | None:
     if sample.share(_ISO) >= MOSTLY:
         return "ISO 8601 times"
     words = name_words(sample.name)
-    is_code = is_id(sample.name) or is_numbered(sample.name) or _VERSION_WORDS.intersection(words)
+    is_code = is_id(sample.name) or is_numbered(sample.name) or bool(_VERSION_WORDS & set(words))
     is_code = is_code and "date" not in words[-2:]  # as in a warehouse's date_key
     is_named = bool(_CALENDAR_WORDS.intersection(words)) and not is_code
     is_varied = len(sample.values) >= _LEAST_DATES and not (is_code or is_entity(sample.name))
@@ -134,6 +135,8 @@ def _lies_in(sample: Sample, span: tuple[int, int]) -> bool:
 def _counts_time(sample: Sample, words: list[str]) -> bool:
     if not _TIME_WORDS.intersection(words) or is_numbered(sample.name) or not sample.is_integral:
         return False
-    low, high = sample.integers[0][[0, -1]]
+    if len(counts := sample.integers[0]) >= _LEAST_DATES and not (counts % times.DAY).any():
+        return True  # whole days, which may be of any year
+    low, high = counts[[0, -1]]
     first, last = times.USUAL_SECONDS
     return any(low / unit > first and high / unit < last for unit in (1, 1e3, 1e6, 1e9))

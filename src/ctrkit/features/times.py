@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit.features.cells import CellError, as_clean_text, convert_cells, refuse_any
-from ctrkit.features.numbers import as_numbers
+from ctrkit.features.numbers import NUMBER, as_numbers
 from ctrkit.features.schema import Column
 
 DAY = 86400
@@ -50,7 +50,6 @@ _REWRITES = {
     r"^(\d{4})(\d\d)(\d\d)([T _]\d)": r"\1-\2-\3\4",  # 20250314T093000Z
     r"^(\w{3} \w{3} +\d\d?) (\d\d:.*) (\d{4})$": r"\1 \3 \2",  # Fri Mar 14 09:30:00 UTC 2025
 }
-_COUNT = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 # A cast that fails takes Arrow longer for each cell than one that works, so a few go first.
 _PROBED = 8
 
@@ -128,7 +127,7 @@ def _read(cells: pa.Array, column: Column) -> np.ndarray:
         return _from_numbers(counts, cells, column)
     with suppress(pa.ArrowInvalid):
         return _from_iso(text)
-    is_count = _matches(text, _COUNT)
+    is_count = _matches(text, NUMBER)
     counts = as_numbers(pc.if_else(is_count, text, None))
     parse = partial(_from_words, layout=column.time_format)
     seconds = _parse_distinct(pc.if_else(is_count, None, text), parse, column.time_format)
