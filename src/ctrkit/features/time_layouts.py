@@ -135,8 +135,8 @@ def _lies_in(sample: Sample, span: tuple[int, int]) -> bool:
 def _counts_time(sample: Sample, words: list[str]) -> bool:
     if not _TIME_WORDS.intersection(words) or is_numbered(sample.name) or not sample.is_integral:
         return False
-    if len(counts := sample.integers[0]) >= _LEAST_DATES and not (counts % times.DAY).any():
-        return True  # whole days, which may be of any year
+    counts, (first, last) = sample.integers[0], times.USUAL_SECONDS
     low, high = counts[[0, -1]]
-    first, last = times.USUAL_SECONDS
+    if len(counts) >= _LEAST_DATES and high > first and not (counts % times.DAY).any():
+        return True  # whole days, which may be of any year
     return any(low / unit > first and high / unit < last for unit in (1, 1e3, 1e6, 1e9))
