@@ -36,6 +36,10 @@ def test_a_line_of_vowpal_wabbit(tmp_path, line, row):
     assert read(tmp_path, f"1\n# a | note\n1 |a x\n{line}")[2:] == [row]
 
 
+def test_a_long_tag_does_not_hide_the_format(tmp_path):
+    assert read(tmp_path, f"1 '{'t' * 300} |a x")[0]["a"] == {"x": 1}
+
+
 def test_an_initial_prediction_is_a_column(tmp_path):
     rows = read(tmp_path, "1 2 -0.5 id|a x\n1 |a x")
     assert [row["initial prediction"] for row in rows] == ["-0.5", "0"]

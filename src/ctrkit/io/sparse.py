@@ -44,9 +44,7 @@ def sparse_dialect(lines: Lines, expected: Expected) -> int | None:
     if expected.positional:
         return None
     head = (line.strip()[:_SHOWN_CHARACTERS] for line in lines.head)
-    filled = (
-        line for line in head if line[:1] != "#" and not re.fullmatch(_FEATURELESS, line[:80])
-    )
+    filled = (line for line in head if line[:1] != "#" and not re.fullmatch(_FEATURELESS, line))
     line = next(filled, "")
     if re.match(rf"({_NUMBER}[ \t]+)?\d+:\d+:{_NUMBER}(\s+\d+:\d+:| +#|$)", line):
         return LIBFFM
