@@ -22,7 +22,7 @@ from ctrkit.training.presets import with_options
 
 
 def train(
-    data: Any,
+    data: Any = None,
     *,
     valid: Any = None,
     config: str | PathLike[str] | None = None,
@@ -35,8 +35,9 @@ def train(
 ) -> Model:
     """Train a model on a click log.
 
-    `data` and `valid` are each a path, a glob, a list of paths, or a pandas, Polars or Arrow
-    table. The other keywords are the flags of `ctrkit train`, of which `label` is required.
+    `data` and `valid` are each a path, a glob, a list of paths, a pandas, Polars or Arrow
+    table, an Arrow stream or dataset, or an iterator of frames.
+    The other keywords are the flags of `ctrkit train`, of which `label` is required.
     They override the same names in the TOML file `config`. An unknown one is an error.
     With `out`, the model is saved there, and a long run keeps a checkpoint for `resume` beside it.
     `cluster` is for the command line, which passes the processes that torchrun started.
@@ -62,7 +63,7 @@ def train(
 
 
 def compare(
-    data: Any,
+    data: Any = None,
     *,
     models: str | Sequence[str] = (),
     valid: Any = None,
@@ -77,7 +78,7 @@ def compare(
 
 
 def tune(
-    data: Any,
+    data: Any = None,
     *,
     budget: str | float = "10m",
     out: str | PathLike[str] | None = None,

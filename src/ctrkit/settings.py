@@ -60,6 +60,7 @@ class Settings:
     crosses: Names = ()
     time_format: str | None = None
     encoding: str = "utf-8"
+    sql: str | None = None
     label_delay: str | None = None
     negative_rate: Share = 1.0
     valid_negative_rate: Share | None = None
@@ -207,6 +208,7 @@ READING = (
     "timestamps",
     "ignore",
     "time_format",
+    "sql",
     "encoding",
     "cache_dir",
 )

@@ -18,7 +18,7 @@ with needing_extra("sklearn"):
     from sklearn.utils.validation import check_is_fitted, validate_data
 
 # The arguments of `fit` take the place of these settings.
-_GIVEN_TO_FIT = ("label", "positive", "weight", "impressions", "encoding")
+_GIVEN_TO_FIT = ("label", "positive", "weight", "impressions", "encoding", "sql")
 _SETTINGS = {s.name: s.default for s in DECLARED if s.name not in _GIVEN_TO_FIT}
 _DEFAULTS = _SETTINGS | {"options": None, "quiet": True}
 _LABEL, _WEIGHT = "<y>", "<sample_weight>"

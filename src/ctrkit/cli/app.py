@@ -23,6 +23,7 @@ from ctrkit.cli.flags import (
     Quiet,
     split_model_options,
     with_settings,
+    with_sql,
 )
 from ctrkit.cli.launch import launched
 from ctrkit.errors import CtrkitError, MissingExtraError, needing_memory
@@ -126,6 +127,7 @@ def compare(
 
 
 @app.command()
+@with_sql
 def predict(
     context: typer.Context,
     model: ModelFile,
@@ -164,7 +166,9 @@ for command in (
 @app.command(cls=PanelledCommand)
 @with_settings(only=READING)
 def inspect(
-    data: Annotated[list[str], typer.Argument(help="Data files, or one model file.")],
+    data: Annotated[
+        list[str], typer.Argument(help="Data files, or one model file.", default_factory=list)
+    ],
     valid: Valid = None,
     config: Config = None,
     as_json: Json = False,
@@ -175,7 +179,7 @@ def inspect(
     from ctrkit.cli.show import show
     from ctrkit.ensemble import artifact
 
-    first = Path(data[0])
+    first = Path(data[0] if data else "")
     if first.suffix == ".ctr" or (first.is_file() and artifact.is_model_file(first)):
         show(*inspect_model(first), as_json)
     else:

@@ -7,7 +7,17 @@ import typer
 
 import ctrkit
 from ctrkit._runtime.files import check_output
-from ctrkit.cli.flags import Data, Encoding, Json, Keep, ModelFile, NegativeRate, Positive, Quiet
+from ctrkit.cli.flags import (
+    Data,
+    Encoding,
+    Json,
+    Keep,
+    ModelFile,
+    NegativeRate,
+    Positive,
+    Quiet,
+    with_sql,
+)
 
 WORSE = 3  # the exit status; 1 is a mistake, and 2 a wrong flag
 By = Annotated[str, typer.Option(metavar="A,B", help="Columns to slice the metrics by.")]
@@ -17,6 +27,7 @@ Target = Annotated[
 Group = Annotated[str | None, typer.Option(help="Column to group by for GAUC, such as user_id.")]
 
 
+@with_sql
 def evaluate(
     context: typer.Context,
     model: ModelFile,
@@ -53,6 +64,7 @@ def evaluate(
         raise typer.Exit(WORSE)
 
 
+@with_sql
 def explain(
     model: ModelFile,
     data: Data,
@@ -85,6 +97,7 @@ def explain(
     show({"rows": rows, "out": str(out)}, f"Explained {rows:,} rows in {out}.", as_json)
 
 
+@with_sql
 def report(
     model: ModelFile,
     data: Data,

@@ -3,19 +3,21 @@
 import inspect
 import tomllib
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 import typer
 from typer.core import TyperCommand
 
-from ctrkit.errors import SettingsError
 from ctrkit.settings import DECLARED, Names, Sizes, without_none
 
 ModelFile = Annotated[Path, typer.Argument(help="A file written by `ctrkit train`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-Data = Annotated[list[str], typer.Argument(help="Files, folders or globs; - is standard input.")]
+Data = Annotated[
+    list[str],
+    typer.Argument(help="Files, folders or globs; - is standard input.", default_factory=list),
+]
 Encoding = Annotated[str, typer.Option(help="Character encoding of text files.")]
 Keep = Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy to the output.")]
 NegativeRate = Annotated[
@@ -72,6 +74,23 @@ def with_settings(
     return decorate
 
 
+def with_sql(command: Command) -> Command:
+    """Give a command that has no settings the flag --sql, whose query then is its `data`."""
+
+    @wraps(command)
+    def run(*, data: list[str], sql: str | None, **rest: Any) -> None:
+        from ctrkit.io.query import with_query
+
+        command(data=with_query(data, sql), **rest)
+
+    signature, setting = inspect.signature(command), next(s for s in DECLARED if s.name == "sql")
+    help = next(texts["sql"] for texts in setting_help().values() if "sql" in texts)
+    flags = [*signature.parameters.values(), _flag(setting, "Common options", help)]
+    run.__signature__ = signature.replace(parameters=flags)  # type: ignore[attr-defined]
+    run.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return cast(Command, run)
+
+
 def split_model_options(words: list[str]) -> tuple[list[str], dict[str, Any]]:
     """Separate paths from the flags that Typer did not know, which may be model-specific."""
     paths: list[str] = []
@@ -88,8 +107,6 @@ def split_model_options(words: list[str]) -> tuple[list[str], dict[str, Any]]:
             options[pending], pending = word, None
         else:
             paths.append(word)
-    if not paths:
-        raise SettingsError("name the data first, before any flag")
     return paths, options
 
 

@@ -18,6 +18,7 @@ from ctrkit.cli.flags import (
     Positive,
     Quiet,
     with_settings,
+    with_sql,
 )
 from ctrkit.settings import UPDATING
 
@@ -36,6 +37,7 @@ _HELP = {
 }
 
 
+@with_sql
 @with_settings(only=UPDATING, help=_HELP)
 def update(
     model: ModelFile,
@@ -67,6 +69,7 @@ def update(
     show(record | {"model": str(out)}, f"{describe_update(record)}\nSaved {out}.", as_json)
 
 
+@with_sql
 def calibrate(
     model: ModelFile,
     data: Data,

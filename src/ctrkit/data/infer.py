@@ -21,6 +21,7 @@ from ctrkit.features.targets import Targets
 from ctrkit.features.time_layouts import with_time_format
 from ctrkit.features.times import as_seconds
 from ctrkit.io.part import Expected
+from ctrkit.io.query import with_query
 from ctrkit.io.source import Source
 from ctrkit.settings import Names, Settings
 
@@ -30,7 +31,7 @@ _SAMPLE_BYTES = 64 << 20
 
 
 def open_training_data(data: Any, settings: Settings) -> Source:
-    return Source(data, Expected(settings.labels), settings.encoding)
+    return Source(with_query(data, settings.sql), Expected(settings.labels), settings.encoding)
 
 
 def infer_schema(source: Source, settings: Settings) -> Schema:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from ctrkit._runtime.forking import cached_property
 from ctrkit._runtime.threads import map_ahead
 from ctrkit.errors import DataError, SettingsError
-from ctrkit.io.part import MAX_BYTES
+from ctrkit.io.part import MAX_BYTES, EmptyFileError
 
 Parsed = TypeVar("Parsed")
 _MAX_THREADS = 4
@@ -59,7 +59,7 @@ class Lines:
             if size > _HEAD_CHARACTERS and len(lines) > MAX_TITLE_LINES:
                 break
         if not any(line.strip() for line in lines):
-            raise DataError(f"{self.name} is empty")
+            raise EmptyFileError(f"{self.name} is empty")
         return lines
 
     def parsed(

@@ -15,6 +15,10 @@ MAX_BYTES = 2 << 20
 BLOCK_CELLS = 1 << 20
 
 
+class EmptyFileError(DataError):
+    """Among other files, such a one is skipped."""
+
+
 @dataclass(frozen=True)
 class Expected:
     """What the caller knows of the columns, which settles whether a text file has a header."""
@@ -36,11 +40,16 @@ class Part(ABC):
     columns: list[str]
     # The columns that the format itself marks as "label", "weight" or "ignored".
     roles: Mapping[str, str] = {}
-    partitions: Collection[str] = ()  # the columns that Hive-style folder names add
+    partitions: Collection[str] = ()  # the columns that come from the names of folders
+    constants: Mapping[str, pa.Scalar] = {}  # those of them that `batches` does not give
     # Whether a row names only the columns that it fills. `batches` then takes any name.
     omits_empty = False
     _start: int = 0
     _stop: int | None = None
+
+    @property
+    def all_columns(self) -> list[str]:
+        return [*self.columns, *self.constants]
 
     @abstractmethod
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...

@@ -7,18 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from ctrkit.errors import DataError
+from ctrkit.io.query import Query
 
 STANDARD_INPUT = Path("-")
 
 
 def data_paths(data: Any) -> list[Path]:
     """Return the files that `data` names, or an empty list if it is a table in memory."""
+    if isinstance(data, Query):
+        return [*data_paths(data.data), *filter(None, [data.file])]
     if isinstance(data, str | PathLike):
         data = [data]
     if not isinstance(data, list | tuple) or all(isinstance(row, Mapping) for row in data):
         return []
+    if all(hasattr(item, "columns") for item in data):  # frames
+        return []
     if not all(isinstance(item, str | PathLike) for item in data):
-        raise DataError("a list of data must hold only paths or only dicts")
+        raise DataError("a list of data must hold only paths, only dicts or only frames")
     return [path for item in data for path in _expand(Path(item).expanduser())]
 
 

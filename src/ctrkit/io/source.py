@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,14 @@ import pyarrow as pa
 from ctrkit._runtime.threads import read_ahead
 from ctrkit.errors import DataError, listing
 from ctrkit.io.formats import open_part
-from ctrkit.io.frames import Frame
-from ctrkit.io.part import Expected, Part, limit_columns
+from ctrkit.io.part import EmptyFileError, Expected, Part, limit_columns
+from ctrkit.io.partitions import partition_values
 from ctrkit.io.paths import data_paths, is_stream
+from ctrkit.io.query import Query, is_query_file
 from ctrkit.io.shares import share_of
 from ctrkit.io.sparse import SparseFile
+from ctrkit.io.streams import parts_in_memory
+from ctrkit.io.text import TextFile
 
 _SMALL_BYTES = 1 << 20
 
@@ -59,18 +63,55 @@ class Block:
 
 class Source:
     def __init__(self, data: Any, expected: Expected, encoding: str = "utf-8") -> None:
-        self._paths = paths = data_paths(data)
-        self.parts: list[Part] = [] if paths else [Frame(data)]
-        for path in paths:
-            self.parts.append(open_part(path, expected, encoding, *self.parts[-1:]))
+        if is_query_file(only := data[0] if isinstance(data, list) and len(data) == 1 else data):
+            data = Query(str(only))
+        self._paths: list[Path] = []  # of the parts, if those are files
+        self.parts: list[Part] = []
+        if isinstance(data, Query):
+            self.parts = data.parts(
+                None if data.data is None else Source(data.data, Expected(), encoding)
+            )
+        elif paths := data_paths(data):
+            self._open_files(paths, expected, encoding)
+        else:
+            self.parts = parts_in_memory(data)
         for part in self.parts:
             _check_names(part)
         self.name = self.parts[0].name
         named = [part for part in self.parts if part.omits_empty or part is self.parts[0]]
-        self.columns = list(dict.fromkeys(name for part in named for name in part.columns))
+        self.columns = list(dict.fromkeys(name for part in named for name in part.all_columns))
         self.roles = {name: role for part in named for name, role in part.roles.items()}
         self.partitions = self.parts[0].partitions
         limit_columns(self.name, len(self.columns))
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """Every column, in the types of the first rows. Each call starts again."""
+        batches = (block.batch for block in self.blocks(self.columns))
+        if (first := next(batches, None)) is None:
+            raise DataError(f"{self.name} has no rows")
+        alike = chain([first], (batch.cast(first.schema) for batch in batches))
+        return pa.RecordBatchReader.from_batches(first.schema, alike).__arrow_c_stream__()
+
+    def _open_files(self, paths: list[Path], expected: Expected, encoding: str) -> None:
+        """Jobs leave empty files beside their output, which are skipped."""
+        for path in paths:
+            values = {} if is_stream(path) else partition_values(path.absolute().parent.parts)
+            stored = replace(expected, names=[n for n in expected.names if n not in values])
+            try:
+                part = open_part(
+                    path, stored if stored.names else expected, encoding, *self.parts[-1:]
+                )
+            except EmptyFileError:
+                if self.parts or path != paths[-1]:
+                    continue
+                raise
+            # Without a header, a model knows a file's columns by their number.
+            if not (expected.positional and isinstance(part, TextFile)):
+                part.constants = {key: values[key] for key in values if key not in part.columns}
+                part.partitions = [*part.partitions, *part.constants]
+            if part.columns or not (self.parts or path != paths[-1]):
+                self.parts.append(part)
+                self._paths.append(path)
 
     def share(self, rank: int, ranks: int) -> "Source":
         """Return a source with the same columns, but only one rank's rows."""
@@ -84,7 +125,7 @@ class Source:
 
     def has(self, name: str) -> bool:
         """Whether every part can give this column."""
-        columns = (self.columns if part.omits_empty else part.columns for part in self.parts)
+        columns = (self.columns if part.omits_empty else part.all_columns for part in self.parts)
         return all(spellings_in([name], names)[name] for names in columns)
 
     def resolve_columns(self, names: Sequence[str]) -> list[str]:
@@ -96,7 +137,7 @@ class Source:
         def read() -> Iterator[Block]:
             for index, (part, names) in enumerate(zip(self.parts, resolved, strict=True)):
                 row = 0
-                for batch in filter(len, part.batches(names)):
+                for batch in filter(len, _batches(part, names)):
                     places = np.full(len(batch), index), np.arange(row, row + len(batch))
                     yield Block(batch.rename_columns(list(columns)), self.parts, *places)
                     row += len(batch)
@@ -105,16 +146,24 @@ class Source:
 
     def _resolved_in(self, part: Part, names: Sequence[str]) -> list[str]:
         if not part.omits_empty:
-            return _required(names, part.name, part.columns)
+            return _required(names, part.name, part.all_columns)
         if not isinstance(part, SparseFile):
             self.resolve_columns(names)
-            found = spellings_in(names, part.columns)
+            found = spellings_in(names, part.all_columns)
             return [found[name] or name for name in names]
         # An absent namespace is an empty one, unless the file is of another layout altogether.
         features = set(names) - self.roles.keys()
         if features and features.isdisjoint(self.columns):
             raise DataError(_missing_message(self.name, list(names), self.columns))
         return list(names)
+
+
+def _batches(part: Part, names: list[str]) -> Iterator[pa.RecordBatch]:
+    stored = [name for name in names if name not in part.constants]
+    for batch in part.batches(stored or part.columns[:1]):
+        for name in part.constants.keys() & names:
+            batch = batch.append_column(name, pa.repeat(part.constants[name], len(batch)))
+        yield batch if stored == names else batch.select(names)
 
 
 def _coalesced(blocks: Iterator[Block]) -> Iterator[Block]:

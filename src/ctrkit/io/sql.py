@@ -9,6 +9,10 @@ import pyarrow as pa
 
 from ctrkit._runtime.forking import fork_safe, never_freed_in_children
 
+OFFLINE: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
 _STARTING = fork_safe(threading.Lock())
 
 
@@ -31,7 +35,6 @@ def _database(process: int) -> Any:
     """Open one database for each process: a forked child has none of its parent's threads."""
     import duckdb
 
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(config=dict(offline))
+    database = duckdb.connect(config=OFFLINE)
     never_freed_in_children(database)
     return database

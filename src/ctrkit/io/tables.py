@@ -3,43 +3,28 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import unquote
 
 import pyarrow as pa
 
 from ctrkit.errors import DataError
 from ctrkit.io.part import Part, block_rows, without_pandas_index
 
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-
 
 class ParquetFile(Part):
-    """Each folder above it that is named `key=value` adds a column, as in Hive."""
-
     def __init__(self, path: Path, name: str) -> None:
         from pyarrow import parquet
 
         self.name, self._path = name, path
         with _reading(name):
-            stored = without_pandas_index(parquet.read_schema(path).names)
-        folders = (folder.partition("=") for folder in path.absolute().parent.parts)
-        self._keys = {
-            unquote(key): pa.scalar(None if value == _HIVE_NULL else unquote(value), pa.string())
-            for key, equals, value in folders
-            if key and equals and unquote(key) not in stored
-        }
-        self.columns, self.partitions = [*stored, *self._keys], list(self._keys)
+            self.columns = without_pandas_index(parquet.read_schema(path).names)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         from pyarrow import parquet
 
-        stored = [name for name in columns if name not in self._keys] or self.columns[:1]
         options = {"buffer_size": 1 << 18, "pre_buffer": False}
         with _reading(self.name), parquet.ParquetFile(self._path, **options) as file:
             groups = range(file.num_row_groups)[self._start : self._stop]
-            for batch in file.iter_batches(block_rows(columns), groups, stored):
-                for key in self._keys.keys() & set(columns):
-                    batch = batch.append_column(key, pa.repeat(self._keys[key], len(batch)))
+            for batch in file.iter_batches(block_rows(columns), groups, list(columns)):
                 yield batch.select(columns)
 
     def cut_near(self, fraction: float) -> int | None:

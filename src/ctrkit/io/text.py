@@ -1,25 +1,29 @@
 """Delimited text, plain or compressed. Every cell is read as text; the schema casts it later."""
 
+import codecs
 import csv
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from itertools import accumulate, islice, takewhile
+from functools import lru_cache, partial
+from itertools import accumulate, chain, islice, takewhile
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from ctrkit._runtime.threads import map_ahead
 from ctrkit.errors import DataError
 from ctrkit.io.lines import MAX_TITLE_LINES, Lines
 from ctrkit.io.part import MAX_BYTES, Expected, Part, limit_columns
+from ctrkit.io.quoting import RowScanner, has_quoted_cells
 from ctrkit.io.sql import connect
 
-# The delimiter, whether quotes are syntax, and whether the first row looks like a header.
-_Dialect = tuple[str, bool, bool]
+# The delimiter, and whether the first row looks like a header.
+_Dialect = tuple[str, bool]
+_MOST_THREADS = 4
+_QUOTES_JUDGED_BYTES = 8 << 20
 
 
 class TextFile(Part):
@@ -33,7 +37,8 @@ class TextFile(Part):
         self._dialect: _Dialect = (last and last._shared_with(head, expected)) or _sniff(
             "".join(head)
         )
-        self._delimiter, self._quoted, seems_headed = self._dialect
+        self._delimiter, seems_headed = self._dialect
+        self._quoted = self._delimiter != "\t" or self._has_quoted_cells(head)
         _, self._header_end, first = next(self._records())
         first = [cell.strip() for cell in first]
         positions = [str(position) for position in range(len(first))]
@@ -51,42 +56,54 @@ class TextFile(Part):
             self.columns = self._layout(positions, expected.layouts)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        last = self.columns[-1]
-        wanted = list(dict.fromkeys([*columns, last]))
-        if next(self._data_records(), None) is None:
-            return
+        parsing = arrow_csv.ParseOptions(
+            delimiter=self._delimiter,
+            quote_char='"' if self._quoted else False,
+            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+        )
+        converting = arrow_csv.ConvertOptions(
+            include_columns=columns,
+            column_types=dict.fromkeys(columns, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        )
+        # A piece is one block, so Arrow need not look for the ends of rows itself.
+        reading = arrow_csv.ReadOptions(
+            column_names=self.columns, use_threads=False, block_size=4 * MAX_BYTES
+        )
+
+        def parse(piece: bytes) -> list[pa.RecordBatch]:
+            table = arrow_csv.read_csv(pa.BufferReader(piece), reading, parsing, converting)
+            return list(table.to_batches())
+
         try:
-            stream = pa.input_stream(self._file.path)
-            if self._start or self._stop:
-                stream = stream.get_stream(self._start, (self._stop or stream.size()) - self._start)
-            reader = arrow_csv.open_csv(
-                stream,
-                arrow_csv.ReadOptions(
-                    column_names=self.columns,
-                    skip_rows=0 if self._start else self._header_end,
-                    block_size=MAX_BYTES,
-                    encoding=self._file.encoding.removesuffix("-sig").replace("utf-8", "utf8"),
-                ),
-                arrow_csv.ParseOptions(
-                    delimiter=self._delimiter,
-                    quote_char='"' if self._quoted else False,
-                    newlines_in_values=self._quoted,
-                    invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
-                ),
-                arrow_csv.ConvertOptions(
-                    include_columns=wanted,
-                    column_types=dict.fromkeys(wanted, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
-            row = 0
-            for batch in reader:
-                self._refuse_swallowed_rows(batch[last], row)
-                row += len(batch)
-                yield batch.select(columns)
+            for batches in map_ahead(parse, self._pieces(), min(pa.cpu_count(), _MOST_THREADS)):
+                yield from batches
         except (pa.ArrowInvalid, UnicodeError, OSError) as error:
             raise DataError(self._explain(error)) from None
+
+    def _pieces(self) -> Iterator[bytes]:
+        """Yield the rows below the header, as UTF-8, in pieces of whole rows."""
+        scanner = RowScanner(self._delimiter, len(self.columns), self._quoted)
+        with pa.input_stream(self._file.path) as stream:
+            if self._start or self._stop:
+                stream = stream.get_stream(self._start, (self._stop or stream.size()) - self._start)
+            if (encoding := self._file.encoding.removesuffix("-sig")) != "utf-8":
+                stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
+            skipped, rest = 0 if self._start else self._header_end, b""
+            first = stream.read(MAX_BYTES).removeprefix(codecs.BOM_UTF8)
+            first = re.sub(rb"\A(?:[^\r\n]*(?:\r\n?|\n|\Z)){%d}" % skipped, b"", first)
+            for chunk in chain([first], iter(partial(stream.read, MAX_BYTES), b""), [b""]):
+                end = scanner.scan(chunk)
+                if line := scanner.broken_line:
+                    self._refuse_quote(self._lines_before_start() + skipped + line)
+                piece, rest = (rest + chunk[:end], chunk[end:]) if end else (b"", rest + chunk)
+                if len(rest) > MAX_BYTES:
+                    raise pa.ArrowInvalid("a row is longer than the 2 MiB limit")
+                if piece.strip(b"\r\n"):
+                    yield piece
+            if rest.strip(b"\r\n"):
+                yield rest
 
     def cut_near(self, fraction: float) -> int | None:
         """Return the byte offset of a line start, or None if a quoted cell may be open there."""
@@ -105,21 +122,28 @@ class TextFile(Part):
 
     def place(self, row: int) -> str:
         # Arrow counts records, but people look for lines.
-        with self._file.path.open("rb") as file:
-            starts = accumulate(map(len, file), initial=0)
-            skipped = sum(1 for _ in takewhile(self._start.__gt__, starts))
+        skipped = self._lines_before_start()
         lines = (start for start, _ in self._data_records() if start > skipped)
         line = next(islice(lines, row, None))
         return f"{self.name}, line {line}"
 
     def _shared_with(self, head: list[str], expected: Expected) -> _Dialect | None:
         """Return this file's dialect if `head` starts alike, which spares the slow sniffer."""
-        first, (delimiter, _, seems_headed) = self._file.head[self._title_lines], self._dialect
+        first, delimiter = self._file.head[self._title_lines], self._dialect[0]
         is_as_wide = 0 < first.count(delimiter) == head[0].count(delimiter)
         is_alike = is_as_wide and (expected.positional or head[0] == first)
-        # Between tabs, a quote may be syntax or text.
-        is_clear = delimiter != "\t" or not any('"' in line for line in head)
-        return (delimiter, True, seems_headed) if is_alike and is_clear else None
+        return self._dialect if is_alike else None
+
+    def _has_quoted_cells(self, head: list[str]) -> bool:
+        """Between tabs a quote is text, unless the first ones are plainly a writer's quoting."""
+        if any('"' in line for line in head):
+            return has_quoted_cells(head, self._delimiter)
+        with pa.input_stream(self._file.path) as stream:
+            start = stream.read(_QUOTES_JUDGED_BYTES)
+        if (quote := start.find(b'"')) < 0:
+            return False
+        lines = start[start.rfind(b"\n", 0, quote) + 1 :].splitlines(keepends=True)[:200]
+        return has_quoted_cells([head[0], *(x.decode(errors="ignore") for x in lines)], "\t")
 
     def _records(self) -> Iterator[tuple[int, int, list[str]]]:
         """Yield the first line, last line and cells of each record below the title."""
@@ -148,12 +172,16 @@ class TextFile(Part):
         lengths = " or ".join(str(len(layout)) for layout in layouts)
         raise DataError(f"{self.name} has {len(positions)} columns, but the model needs {lengths}")
 
-    def _refuse_swallowed_rows(self, last_column: pa.Array, first_row: int) -> None:
-        """An unclosed quote in the last column takes in the rows below, and Arrow accepts that."""
-        for row in pc.indices_nonzero(pc.match_substring(last_column, "\n")).to_pylist():
-            inner = last_column[row].as_py().split("\n")[1:-1]
-            if {line.count(self._delimiter) for line in inner} == {len(self.columns) - 1}:
-                raise DataError(f"{self.place(first_row + row)}: a quote is never closed")
+    def _refuse_quote(self, line: int) -> None:
+        raise DataError(
+            f"{self.name}, line {line}: a quote is never closed, or not at the end of its cell; "
+            'within a quoted cell, write a quote as ""'
+        )
+
+    def _lines_before_start(self) -> int:
+        with self._file.path.open("rb") as file:
+            starts = accumulate(map(len, file), initial=0)
+            return sum(1 for _ in takewhile(self._start.__gt__, starts))
 
     def _explain(self, error: Exception) -> str:
         for line, cells in self._data_records():
@@ -182,13 +210,13 @@ def _sniff(head: str) -> _Dialect:
     with tempfile.TemporaryDirectory() as folder, connect() as database:
         sample = Path(folder, "head.csv")
         sample.write_text(re.sub("\r\n?", "\n", head).lstrip("\n"), encoding="utf-8", newline="")
-        query = """SELECT len(Columns), Delimiter, Quote, HasHeader
+        query = """SELECT len(Columns), Delimiter, HasHeader
             FROM sniff_csv(?, skip = 0, ignore_errors = ?)"""
-        width, delimiter, quote, headed = 1, ",", '"', True
+        width, delimiter, headed = 1, ",", True
         # Strictly, a ragged line leaves one column; leniently, a list's separator may win.
         for lenient in (False, True):
             with suppress(duckdb.Error):
                 if width == 1:
                     found = database.execute(query, [str(sample), lenient]).fetchall()
-                    width, delimiter, quote, headed = found[0]
-    return delimiter, delimiter != "\t" or quote == '"' or '"' not in head, headed
+                    width, delimiter, headed = found[0]
+    return delimiter, headed

@@ -55,7 +55,7 @@ def make_plan(
         **(network.plain_defaults if settings.preset == "plain" else {}),
     }
     choices["patience"] = _PATIENCE_EPOCHS * (settings.validations or choices["validations"])
-    return Plan.of(settings, **choices)
+    return Plan.of(replace(settings, sql=None), **choices)  # a query is data, and may hold secrets
 
 
 def _usual_model(dataset: Dataset) -> str:
