@@ -26,7 +26,20 @@ class RowScanner:
         """Return the place after the last row that ends in `chunk`, or 0. Empty ends the file."""
         if not chunk and self._state[_MODE] == _QUOTED:
             self._state[_FAULT] = self._state[_OPENED] + 1
-        return int(_scan(np.frombuffer(chunk, np.uint8), self._state, *self._rule))
+        data, state = np.frombuffer(chunk, np.uint8), self._state
+        first, last = chunk.find(b"\n") + 1, chunk.rfind(b"\n") + 1
+        end = _scan(data[:first], state, *self._rule)
+        has_quotes = self._rule[2] == _QUOTE and b'"' in chunk
+        lines = data[first:last]
+        if (
+            first
+            and state[_MODE] == _CELL_START
+            and not (has_quotes and _is_odd(lines, self._rule[0]))
+        ):
+            state[_LINE] += np.count_nonzero(lines == _FEED)
+            end = first = last
+        rest = 0 if self.broken_line else _scan(data[first:], state, *self._rule)
+        return int(first + rest if rest else end)
 
     @property
     def broken_line(self) -> int:
@@ -54,20 +67,24 @@ def has_quoted_cells(lines: list[str], delimiter: str) -> bool:
 
 
 @kernel
+def _is_odd(lines: Any, delimiter: int) -> bool:
+    """Whether any quote spans lines or stands within a cell. Without branches, this is quick."""
+    is_odd, is_open, has_closed, follows_mark = False, False, False, True
+    for at in range(unsigned(len(lines))):
+        byte = lines[at]
+        is_quote, ends_line = byte == _QUOTE, (byte == _FEED) | (byte == _RETURN)
+        is_mark = is_quote | ends_line | (byte == delimiter)
+        is_open ^= is_quote
+        is_odd |= is_open & (ends_line | is_quote & ~follows_mark) | has_closed & ~is_mark
+        has_closed, follows_mark = is_quote & ~is_open, is_mark
+    return is_odd
+
+
+@kernel
 def _scan(data: Any, state: Any, delimiter: int, columns: int, quote: int) -> int:
     mode, last, line, delimiters, opened, is_rows, _ = state
-    start = 0
-    if mode <= _PLAIN and last != _RETURN:
-        quotes = feeds = 0
-        for at in range(unsigned(len(data))):  # this vectorises, and mostly spares the loop below
-            quotes, feeds = quotes + (data[at] == quote), feeds + (data[at] == _FEED)
-        if feeds and not quotes:
-            start = len(data)
-            while data[start - 1] != _FEED:
-                start -= 1
-            mode, last, line, delimiters = _CELL_START, _FEED, line + feeds, 0
-    end = start
-    for at in range(start, len(data)):
+    end = 0
+    for at in range(len(data)):
         byte = np.int64(data[unsigned(at)])
         ends_cell = byte in (delimiter, _FEED, _RETURN)
         if mode == _QUOTED:

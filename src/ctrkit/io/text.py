@@ -97,12 +97,13 @@ class TextFile(Part):
                 end = scanner.scan(chunk)
                 if line := scanner.broken_line:
                     self._refuse_quote(self._lines_before_start() + skipped + line)
-                piece, rest = (rest + chunk[:end], chunk[end:]) if end else (b"", rest + chunk)
+                piece = b"".join([rest, memoryview(chunk)[:end]]) if end else b""
+                rest = chunk[end:] if end else rest + chunk
                 if len(rest) > MAX_BYTES:
                     raise pa.ArrowInvalid("a row is longer than the 2 MiB limit")
-                if piece.strip(b"\r\n"):
+                if piece and not piece.isspace():
                     yield piece
-            if rest.strip(b"\r\n"):
+            if rest and not rest.isspace():
                 yield rest
 
     def cut_near(self, fraction: float) -> int | None:
