@@ -21,6 +21,7 @@ from ctrkit.features.canonical import canonical_text, trimmed_onnx
 from ctrkit.features.cells import as_clean_text, refuse_any
 from ctrkit.features.fields.linear_cross import LinearCross
 from ctrkit.features.fields.target_encoding import TargetEncoding
+from ctrkit.features.kinds.mixed import MixedKind
 from ctrkit.features.kinds.number import NumberKind
 from ctrkit.features.kinds.registry import KINDS
 from ctrkit.features.rows import Rows
@@ -108,6 +109,20 @@ def number(rng, level):
     return value, np.float32(value), spaced(rng, str(value)), f"{value:e}", f"{100 * value:.0f}%"
 
 
+def mixed(rng, level):
+    if rng.random() < 0.3:
+        word = pick(rng, ["w{}", "{}+", "\u2014{}"]).format(level)
+        return word, spaced(rng, word)
+    value, *forms = number(rng, level)
+    return str(value), value, f"${value:.3f}", f"{value:.2f}".replace(".", ","), *forms
+
+
+def id_and_number(rng, level):
+    if rng.random() < 0.3:
+        return f"V{level}", spaced(rng, f"V{level}")
+    return str(level), level, float(level), f"{level}.0", spaced(rng, str(level))
+
+
 def timestamp(rng, level):
     seconds = 86400 * int(rng.integers(12_000, 40_000)) + 3600 * level + int(rng.integers(3600))
     time = datetime.fromtimestamp(
@@ -151,6 +166,8 @@ CASES = {
     "category": Case("site", category),
     "id": Case("user_id", an_id),
     "number": Case("price", number, math.nan),
+    "mixed": Case("rent", mixed),
+    "id and number": Case("diagnosis", id_and_number),
     "timestamp": Case("published_at", timestamp),
     "list": Case("tags", a_list),
     "weighted list": Case("topics", weighted_list),
@@ -266,7 +283,7 @@ def test_an_update_learns_its_new_values(kind, case, trained, updated):
         model.predict(of_level(case, NEW_LEVEL)).mean() for model in (trained, updated)
     )
     assert after > 0.65
-    if KINDS[kind].has_vocabulary:
+    if KINDS[kind].has_vocabulary and not isinstance(KINDS[kind], MixedKind):  # numbers extend
         assert after > before + 0.1
 
 

@@ -20,6 +20,9 @@ from ctrkit.data.row_filter import ReadCounts
 from ctrkit.data.screening import screen, screen_leaks
 from ctrkit.errors import DataError, SettingsError, listing
 from ctrkit.features.cells import read_column
+from ctrkit.features.kinds.mixed import MixedKind
+from ctrkit.features.kinds.registry import kind_of
+from ctrkit.features.numbers import numbers_and_words
 from ctrkit.features.parser import Coders, Parser, group_hashes, new_coders
 from ctrkit.features.profile import Profile, profile_of
 from ctrkit.features.rows import LABEL, LOT
@@ -99,12 +102,22 @@ def _whole(
         slot = _busiest_slot(position, coders, rows)
         schema = schema.changed(position, held_at=slot, reason=f"scored as {slot!r}")
     builder.reporter.columns(schema.columns)
+    _name_words(schema, coders, builder.reporter)
     if not schema.features:
         raise DataError(f"{source.name} has no column to learn from besides the label")
     log_odds = [math.log(target.click_odds) for target in by_target] or _log_odds(profile, rows)
     return Dataset(
         schema, coders, rows, profile, rows, profile, None, read_counts, log_odds, *related[1:]
     )
+
+
+def _name_words(schema: Schema, coders: Coders, reporter: Reporter) -> None:
+    for column in (column for column in schema.features if isinstance(kind_of(column), MixedKind)):
+        if isinstance(coder := coders[column.vocabulary], Vocabulary):
+            values = coder.values()
+            if words := values.filter(numbers_and_words(values, column.decimal_comma)[1]):
+                named = listing(words.to_pylist())
+                reporter.say(f"Column {column.name!r} has words among its numbers: {named}.")
 
 
 def _validating_on(source: Source, whole: Dataset, builder: CacheBuilder) -> Dataset:

@@ -12,7 +12,7 @@ from ctrkit.embedding.randomness import as_global_generator, using_generator
 from ctrkit.embedding.table import Table
 from ctrkit.errors import SettingsError
 from ctrkit.features.encoder import Encoder
-from ctrkit.features.kinds.registry import kind_of
+from ctrkit.features.kinds.registry import holds_number
 from ctrkit.models.base import Network, Spec
 from ctrkit.models.din import Attended, Attending
 from ctrkit.models.registry import (
@@ -37,10 +37,9 @@ def build_network(
         raise SettingsError(
             f"{plan.model} predicts one label; for several, use {' or '.join(multi_task_models())}"
         )
-    numbers = {column.name for column in schema.features if kind_of(column).is_number}
     spec = Spec(
         columns=tuple(name for name, _ in encoder.vectors),
-        is_number=tuple(name in numbers for name, _ in encoder.vectors),
+        is_number=tuple(holds_number(schema, key) for key in encoder.vectors),
         dim=plan.embedding_dim,
         hidden=plan.hidden,
         activation=plan.activation,

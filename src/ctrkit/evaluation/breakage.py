@@ -9,8 +9,8 @@ import pyarrow as pa
 from ctrkit.data.row_filter import ROW
 from ctrkit.evaluation.metrics import Predictions, Ranking, Scored
 from ctrkit.features.encoder import Encoder
-from ctrkit.features.kinds.registry import kind_of
-from ctrkit.features.rows import TIME, Rows
+from ctrkit.features.kinds.registry import holds_number, kind_of
+from ctrkit.features.rows import TIME, Key, Rows
 from ctrkit.features.schema import Column
 from ctrkit.features.vocabulary import FIRST_CODE
 
@@ -60,8 +60,10 @@ def broken_columns(encoder: Encoder, rows: Rows) -> list[str]:
         cause = _emptied(was_missing, missing, len(rows))
         if not kind.is_time:
             cause = cause or _stuck(encoder, column, before, after)
-        if kind.is_number and most >= _MANY_ROWS and not _is_clock(rows, after):
-            cause = cause or _rescaled(before, after, _first_median(encoder, column))
+        key = kind.keys(column)[-1]
+        is_quantity = holds_number(encoder.schema, key) and not kind.is_id
+        if is_quantity and most >= _MANY_ROWS and not _is_clock(rows, after):
+            cause = cause or _rescaled(before, after, _first_median(encoder, key))
         if cause:
             causes.append(f"column {column.name!r} {cause}")
     return causes
@@ -231,9 +233,9 @@ def _is_clock(rows: Rows, values: np.ndarray) -> bool:
     return bool(np.quantile(early, 0.9) < np.quantile(late, 0.1))
 
 
-def _first_median(encoder: Encoder, column: Column) -> float:
+def _first_median(encoder: Encoder, key: Key) -> float:
     """Return a number's median in the first training, roughly."""
-    return next(field.median for field in encoder.fields if field.key == (column.name, ""))
+    return next(field.median for field in encoder.fields if field.key == key)
 
 
 def _rescaled(before: np.ndarray, after: np.ndarray, first_median: float) -> str | None:

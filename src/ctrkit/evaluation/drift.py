@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ctrkit.features.kinds.mixed import MixedKind
 from ctrkit.features.kinds.number import quantile_edges
 from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.rows import Rows
@@ -20,7 +21,9 @@ def drift(schema: Schema, usual: Rows, rows: Rows) -> list[dict[str, Any]]:
         kind = kind_of(column)
         before, was_missing = kind.compared(column, usual)
         after, is_missing = kind.compared(column, rows)
-        known = after[after != MISSING_CODE] if kind.has_vocabulary else after[:0]
+        # A column that has words among its numbers is compared by the numbers.
+        codes = rows[column.name, ""] if isinstance(kind, MixedKind) else after
+        known = codes[codes != MISSING_CODE] if kind.has_vocabulary else codes[:0]
         found.append(
             {
                 "column": column.name,

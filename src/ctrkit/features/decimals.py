@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ctrkit._runtime.jit import kernel, unsigned
+from ctrkit._runtime.jit import kernel, signed, unsigned
 from ctrkit.features.cells import MISSING
 from ctrkit.features.vocabulary import readable, spells_missing
 
@@ -46,7 +46,7 @@ def _read(data: Any, bounds: Any, validity: Any, numbers: Any, unread: Any) -> N
         is_negative = data[unsigned(start)] == _MINUS
         at, digits, dot = start + is_negative, 0, -1
         while at < end <= start + _LONGEST:
-            digit = np.int64(data[unsigned(at)]) - _ZERO
+            digit = signed(data[unsigned(at)]) - _ZERO
             if 0 <= digit <= 9:
                 digits = 10 * digits + digit
             elif digit == _DOT - _ZERO and dot < 0:

@@ -11,7 +11,7 @@ from ctrkit._runtime.checks import check_array, check_integer, require
 from ctrkit.features.fields.base import Field, Loading
 from ctrkit.features.fields.linear_cross import LinearCross
 from ctrkit.features.fields.target_encoding import TargetEncoding
-from ctrkit.features.kinds.registry import crossable_keys, kind_of
+from ctrkit.features.kinds.registry import crossable_keys, holds_number, kind_of
 from ctrkit.features.rows import Key, Rows
 from ctrkit.features.schema import Column, Schema
 from ctrkit.features.vocabulary import Coder, Hashing, Vocabulary
@@ -33,7 +33,7 @@ def load_checked(saved: dict[str, Any]) -> tuple[Schema, dict[str, Coder], list[
 
     columns = {key: column for column in schema.inputs for key in kind_of(column).keys(column)}
     codes = {key: kind_of(c).count_codes(c, key, coders) for key, c in columns.items()}
-    is_binned = {key: kind_of(column).is_number for column, key in crossable_keys(schema)}
+    is_binned = {key: holds_number(schema, key) for _, key in crossable_keys(schema)}
     loading = Loading(schema, codes, is_binned, ("", ""), "the sample of rows")
     fields = _load_fields(saved["fields"], columns, loading)
 

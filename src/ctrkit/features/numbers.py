@@ -1,5 +1,10 @@
 """Arrow columns of any type to numbers."""
 
+from __future__ import annotations
+
+from functools import reduce
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,10 +12,15 @@ import pyarrow.compute as pc
 from ctrkit.features.cells import as_clean_text, as_text, convert_cells, refuse_any
 from ctrkit.features.decimals import read_decimals
 
+if TYPE_CHECKING:
+    from ctrkit.export.graph import Graph, Value
+
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 _CURRENCY, _GROUPED = "[$€£¥₹]", r"\d{1,3}(,\d{3})+\.\d+"
 # A number as a spreadsheet shows it.
 FORMATTED = rf"^[+-]?({_CURRENCY} ?-?\d[\d,.]*|\d[\d,.]* ?({_CURRENCY}|%)|{_GROUPED})$"
+_HAS_THOUSANDS = rf"^[+-]?(\$\d{{1,3}}(,\d{{3}})+$|\D*{_GROUPED})"
+_MOST_PIECES = 6  # between the marks of one number
 _AS_CATEGORY = "; mend it, or declare the column with --categorical"
 LARGEST = float(np.finfo(np.float32).max)
 
@@ -60,10 +70,8 @@ def _respelled(text: pa.Array, decimal_comma: bool) -> pa.Array:
     """Rewrites amounts, percentages and decimal commas as plain numbers."""
     if pc.match_substring_regex(text, FORMATTED).true_count:
         text = _unformatted(text)
-    # 1,234 could be a thousand, unless training saw decimal commas in this column.
-    digits = r"\d+" if decimal_comma else r"\d\d?|\d{4,}"
     if pc.any(pc.match_substring(text, ",")).as_py():
-        text = pc.replace_substring_regex(text, rf"^([+-]?\d+),({digits})(e-2)?$", r"\1.\2\3")
+        text = pc.replace_substring_regex(text, _with_comma(decimal_comma), r"\1.\2\3")
     return text
 
 
@@ -74,9 +82,36 @@ def _only_items(lists: pa.Array) -> pa.Array:
     return lists.flatten().take(pa.array(lengths.cumsum() - 1, mask=lengths == 0))
 
 
+def respelled_onnx(graph: Graph, text: Value, decimal_comma: np.ndarray) -> Value:
+    """Does the same in the graph, for [rows, columns] with a `decimal_comma` for each column."""
+
+    def without(text: Value, marks: str) -> Value:
+        pieces = graph.tokens(text, f"[^{marks}]+", _MOST_PIECES)
+        return reduce(
+            graph.StringConcat, (graph.take(pieces, at, -1) for at in range(_MOST_PIECES))
+        )
+
+    is_formatted = graph.matches(text, FORMATTED)
+    is_grouped = graph.And(is_formatted, graph.matches(text, f"{_HAS_THOUSANDS}.*"))
+    scale = graph.Where(graph.matches(text, ".*%"), graph.text("e-2"), graph.text(""))
+    bare = graph.StringConcat(without(text, f"{_CURRENCY[1:-1]} %"), scale)
+    text = graph.Where(is_grouped, without(bare, ","), graph.Where(is_formatted, bare, text))
+    surely, maybe = (graph.matches(text, _with_comma(is_known)) for is_known in (False, True))
+    halves = graph.tokens(text, "[^,]+", 2)
+    whole = graph.StringConcat(graph.take(halves, 0, -1), graph.text("."))
+    pointed = graph.StringConcat(whole, graph.take(halves, 1, -1))
+    return graph.Where(graph.Or(surely, graph.And(maybe, decimal_comma)), pointed, text)
+
+
+def _with_comma(decimal_comma: bool) -> str:
+    """1,234 could be a thousand, unless training saw decimal commas in this column."""
+    digits = r"\d+" if decimal_comma else r"\d\d?|\d{4,}"
+    return rf"^([+-]?\d+),({digits})(e-2)?$"
+
+
 def _unformatted(text: pa.Array) -> pa.Array:
     """Rewrites $1,234.50 as 1234.50, and 12% as 12e-2."""
     bare = pc.replace_substring_regex(text, rf" ?{_CURRENCY} ?", "")
-    is_grouped = pc.match_substring_regex(text, rf"^[+-]?(\$\d{{1,3}}(,\d{{3}})+$|\D*{_GROUPED})")
+    is_grouped = pc.match_substring_regex(text, _HAS_THOUSANDS)
     bare = pc.if_else(is_grouped, pc.replace_substring(bare, ",", ""), bare)
     return pc.replace_substring_regex(bare, r"(\d) ?%$", r"\1e-2")

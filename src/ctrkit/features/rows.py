@@ -15,6 +15,7 @@ LABEL, WEIGHT = ("", "label"), ("", "weight")
 # The time of the event, the row's place in the input, and what decides its fold (see `lots`).
 TIME, ORDER, LOT = ("", "time"), ("", "order"), ("", "lot")
 NUMBERS = "numbers"
+QUANTITY = "number"  # the numeric reading of a column that is also a category
 
 
 @dataclass(frozen=True)

@@ -200,8 +200,7 @@ class NumberKind(Kind):
             return column("has fractions")
         if sample.share(f"{NUMBER}|{FORMATTED}") >= MOSTLY:
             return column("amounts or percentages")
-        has_commas = sample.share(r"^[+-]?\d+(,\d+)?$") >= MOSTLY
-        if has_commas and sample.share(r"^[+-]?\d+,(\d\d?|\d{4,})$|^-?0,"):
+        if sample.share(r"^[+-]?\d+(,\d+)?$") >= MOSTLY and sample.has_decimal_commas:
             return column("has decimal commas", decimal_comma=True)
         return None
 
@@ -242,7 +241,7 @@ class NumberKind(Kind):
         graph.named(self.tensor, graph.finite(graph.stack(inputs)))
 
     def fit(self, column: Column, data: Fitting, recipe: Recipe) -> list[Field]:
-        key = column.name, ""
+        (key,) = self.keys(column)
         sample, has_missing = data.profile.samples[key], bool(data.profile.missing[key].any())
         if recipe.number_bins:
             return [PiecewiseLinear.fit(key, sample, has_missing, recipe.number_bins)]
@@ -271,7 +270,8 @@ class NumberKind(Kind):
         return graph.evaluate(_exact_keys, numbers, np.int64)
 
     def check_rows(self, column: Column, saved: SavedRows, loading: Loading) -> list[np.ndarray]:
-        numbers = check_array(saved.pop((column.name, "")), loading.what, np.float32, finite=False)
+        (key,) = self.keys(column)
+        numbers = check_array(saved.pop(key), loading.what, np.float32, finite=False)
         require(not np.isinf(numbers).any(), loading.what)
         return [numbers]
 

@@ -7,13 +7,15 @@ from dataclasses import replace
 from ctrkit.features.kinds.base import Kind
 from ctrkit.features.kinds.category import CategoryKind, IdKind
 from ctrkit.features.kinds.item_list import ListKind
+from ctrkit.features.kinds.mixed import IdAndNumberKind, MixedKind, read_twice
 from ctrkit.features.kinds.number import NumberKind
 from ctrkit.features.kinds.position import PositionKind
 from ctrkit.features.kinds.sample import SEPARATORS, Sample
 from ctrkit.features.kinds.timestamp import TimestampKind
 from ctrkit.features.kinds.vector import VectorKind
 from ctrkit.features.kinds.weighted_list import WeightedListKind
-from ctrkit.features.rows import Key
+from ctrkit.features.numbers import FORMATTED
+from ctrkit.features.rows import QUANTITY, Key
 from ctrkit.features.schema import DECLARED, Column, Schema
 
 # The first to recognise a column takes it. Categories stay first: exports list their cells first.
@@ -24,6 +26,8 @@ KINDS: dict[str, Kind] = {
         TimestampKind(),
         IdKind(),
         NumberKind(),
+        MixedKind(),
+        IdAndNumberKind(),
         WeightedListKind(),
         VectorKind(),
         ListKind(),
@@ -31,10 +35,16 @@ KINDS: dict[str, Kind] = {
     )
 }
 _NO_FEATURE = Kind()
+_AMOUNT = rf"{FORMATTED}|^[+-]?\d+,\d\d?$"
 
 
 def kind_of(column: Column) -> Kind:
     return KINDS[column.kind] if column.is_feature else KINDS.get(column.kind, _NO_FEATURE)
+
+
+def holds_number(schema: Schema, key: Key) -> bool:
+    """Whether the key's values are one quantity for each row."""
+    return key[1] == QUANTITY or (not key[1] and kind_of(schema.column(key[0])).is_number)
 
 
 def batches(columns: Sequence[Column]) -> list[tuple[Kind, list[Column]]]:
@@ -58,15 +68,18 @@ def crossable_keys(schema: Schema) -> list[tuple[Column, Key]]:
 def infer_column(sample: Sample) -> Column:
     for kind in KINDS.values():
         if column := kind.recognise(sample):
-            return column
+            return read_twice(column, sample) if column.kind in ("number", "id") else column
     if not sample.is_text:
         problem = f"values of type {sample.cells.type} are not supported"
         return Column(sample.name, "ignored", problem)
     for separator in SEPARATORS:
-        for kind in KINDS.values() if sample.share(re.escape(separator)) > 0.01 else ():
+        share = sample.share(re.escape(separator))
+        if separator == "," and share:  # some commas are parts of numbers
+            share = sample.share(rf",|{_AMOUNT}") - sample.share(_AMOUNT)
+        for kind in KINDS.values() if share > 0.01 else ():
             if column := kind.recognise_separated(sample, separator):
                 return column
-    return Column(sample.name, CategoryKind.name, "text")
+    return read_twice(Column(sample.name, CategoryKind.name, "text"), sample)
 
 
 def declare_column(sample: Sample, kind: str) -> Column:

@@ -6,9 +6,9 @@ import pyarrow.compute as pc
 
 from ctrkit._runtime.forking import cached_property
 from ctrkit.features.lists import is_list
-from ctrkit.features.numbers import NUMBER, as_numbers
+from ctrkit.features.numbers import NUMBER, as_numbers, numbers_and_words
 
-# A few stray cells do not change a column's kind; the parser stops at them and names the line.
+# A few stray cells do not change a column's kind. Among numbers they are words; elsewhere, errors.
 MOSTLY = 0.98
 SEPARATORS = "|;^, "
 _INTEGER = r"^[+-]?\d+(\.0*)?$"
@@ -20,11 +20,12 @@ class Sample:
         self.name, self.cells, self.is_text = name, cells, cells.type == pa.string()
         counted = pc.value_counts(cells.drop_null() if self.is_text else pa.array([], pa.string()))
         self.values, self._counts = counted.field("values"), counted.field("counts").to_numpy()
+        self.count = int(self._counts.sum())  # of the present cells
         self._matches: dict[str, np.ndarray] = {}
 
     def share(self, pattern: str) -> float:
         """Returns the share of the present cells that match, which for nested values is 0."""
-        return float(self._counts[self._matching(pattern)].sum() / max(self._counts.sum(), 1))
+        return float(self._counts[self._matching(pattern)].sum() / max(self.count, 1))
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -43,6 +44,23 @@ class Sample:
         values = as_numbers(self.values.filter(is_integer))
         order = np.argsort(values)
         return values[order], self._counts[is_integer][order]
+
+    def split(self) -> tuple["Sample", "Sample"]:
+        """Returns the cells that are numbers, in any spelling, and those that are words."""
+        words = self.values.filter(numbers_and_words(self.values, self.has_decimal_commas)[1])
+        is_word = pc.is_in(self.cells, words)
+        numbers = self.cells.filter(pc.invert(is_word))
+        return Sample(self.name, numbers), Sample(self.name, self.cells.filter(is_word))
+
+    @property
+    def has_decimal_commas(self) -> bool:
+        """Whether some cell has a comma that cannot mark thousands."""
+        return self.share(r"^[+-]?\d+,(\d\d?|\d{4,})$|^-?0,\d+$") > 0
+
+    def commonest(self, least: int) -> list[str]:
+        """Returns the values that occur so often, the commonest first."""
+        order = np.argsort(-self._counts, kind="stable")
+        return list(self.values.take(order[self._counts[order] >= least]).to_pylist())
 
     @property
     def holds_lists(self) -> bool:
