@@ -68,7 +68,8 @@ def crossable_keys(schema: Schema) -> list[tuple[Column, Key]]:
 def infer_column(sample: Sample) -> Column:
     for kind in KINDS.values():
         if column := kind.recognise(sample):
-            return read_twice(column, sample) if column.kind in ("number", "id") else column
+            may_mix = sample.is_text and column.kind in ("number", "id")
+            return read_twice(column, sample) if may_mix else column
     if not sample.is_text:
         problem = f"values of type {sample.cells.type} are not supported"
         return Column(sample.name, "ignored", problem)
