@@ -25,7 +25,7 @@ def schema_of(columns, **given):
         ("x", rng.lognormal(5, 2, ROWS).astype(int), "number"),
         ("x", rng.integers(1950, 2020, ROWS), "number"),
         ("x", rng.choice(["1,5", "2,25"], ROWS), "number"),
-        ("x", rng.permutation(500)[rng.zipf(1.3, ROWS) % 500], "id"),
+        ("x", rng.permutation(500)[rng.zipf(1.3, ROWS) % 500], "id and number"),
         ("x", rng.integers(2**40, size=200)[rng.integers(200, size=ROWS)], "id"),
         ("shopId", rng.integers(100, size=ROWS), "id"),
         ("paid", rng.integers(100, size=ROWS), "number"),

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from ctrkit import Scorer
-from ctrkit.data import infer
+from ctrkit.data import survey
 from ctrkit.errors import DataError
 from ctrkit.export.graph import Graph
 from ctrkit.features.cells import CellError
@@ -150,7 +150,7 @@ def test_ids_amounts_and_versions_are_not_dates():
 
 
 def test_later_rows_settle_the_order_of_day_and_month(monkeypatch):
-    monkeypatch.setattr(infer, "SAMPLE_ROWS", 50)
+    monkeypatch.setattr(survey, "_SAMPLE_ROWS", 50)
     days = HOURS.strftime("%m/%d/%Y %H:%M")
     assert schema_of({"x": days}).column("x").time_format == "%m/%d/%Y"
     with pytest.raises(

@@ -1,7 +1,7 @@
 """A source parsed once into a cache, in one process or in several."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -76,11 +76,16 @@ class CacheBuilder:
         return self.cluster.pooled(blocks, self.settings.cache_dir, None)
 
     def to_learn(
-        self, source: Source, parser: Parser, learned: Learned | None = None
+        self,
+        source: Source,
+        parser: Parser,
+        learned: Learned | None = None,
+        checked: Callable[[Iterator[Rows]], Iterator[Rows]] = iter,
     ) -> tuple[Iterator[Rows], ReadCounts]:
         """The read_counts is filled once the rows have all been taken.
 
-        An update gives what its model has `learned`, and then every row is fingerprinted.
+        An update gives what its model has `learned`, and then every row is fingerprinted. This
+        process's rows pass through `checked` before they are pooled with the others'.
         """
         settings, schema, cluster = self.settings, parser.schema, self.cluster
         share, until = cluster.share(source), None
@@ -108,7 +113,7 @@ class CacheBuilder:
 
         def blocks() -> Iterator[Rows]:
             read = self.reporter.reading(read_ahead(row_filter.read()))
-            yield from cluster.pooled(read, settings.cache_dir, parser)
+            yield from cluster.pooled(checked(read), settings.cache_dir, parser)
             counted = (
                 vars(row_filter.read_counts.files),
                 row_filter.read_counts.early,

@@ -18,10 +18,12 @@ from ctrkit.data.infer import infer
 from ctrkit.data.lots import tie_related_rows, with_lots
 from ctrkit.data.row_filter import ReadCounts
 from ctrkit.data.screening import screen, screen_leaks
+from ctrkit.data.survey import Misjudged, Survey, SurveyingParser
 from ctrkit.errors import DataError, SettingsError, listing
 from ctrkit.features.cells import read_column
 from ctrkit.features.kinds.mixed import MixedKind
 from ctrkit.features.kinds.registry import kind_of
+from ctrkit.features.kinds.sample import Sample
 from ctrkit.features.numbers import numbers_and_words
 from ctrkit.features.parser import Coders, Parser, group_hashes, new_coders
 from ctrkit.features.profile import Profile, profile_of
@@ -64,30 +66,39 @@ def prepare(
     cluster: Cluster = SINGLE,
     **reading: bool,
 ) -> Dataset:
-    """Parse the data once. The caches live until `cleanup` closes."""
-    shuffling = np.random.default_rng([settings.seed, 0]).spawn(1)[0]
-    builder = CacheBuilder(settings, shuffling, cleanup, reporter, cluster)
-    schema, group_candidates = infer(source, settings, **reading)
-    if not schema.targets:
-        raise SettingsError("name the column to predict with --label")
-    valid_source = None if valid is None else Source(valid, schema.expected(), settings.encoding)
-    whole = _whole(source, schema, group_candidates, valid_source, builder)
-    if valid_source:
-        return _validating_on(valid_source, whole, builder)
-    return _holding_out(whole, builder)
+    """Parse the data once, or again if later rows change a kind. Caches last as `cleanup` does."""
+    revised: dict[str, Sample] = {}
+    is_settled = False
+    while True:
+        schema, groups, samples = infer(source, settings, revised, **reading)
+        if not schema.targets:
+            raise SettingsError("name the column to predict with --label")
+        later = None if valid is None else Source(valid, schema.expected(), settings.encoding)
+        shuffling = np.random.default_rng([settings.seed, 0]).spawn(1)[0]
+        attempt = cleanup.enter_context(ExitStack())
+        builder = CacheBuilder(settings, shuffling, attempt, reporter, cluster)
+        coders = new_coders(schema, settings.hash_buckets)
+        parser = SurveyingParser(schema, coders, groups, {} if is_settled else samples)
+        try:
+            whole = _whole(source, parser, later, builder)
+        except Misjudged:
+            attempt.close()
+            # Every process surveys all the rows, so all come to the same kinds.
+            found = Survey(schema, samples).read(source)
+            is_settled, revised = bool(revised or not found), {**revised, **found}
+            reporter.say("Reading again, since later rows are unlike the first.")
+        else:
+            return _validating_on(later, whole, builder) if later else _holding_out(whole, builder)
 
 
 def _whole(
-    source: Source,
-    schema: Schema,
-    group_candidates: list[str],
-    valid: Source | None,
-    builder: CacheBuilder,
+    source: Source, parser: SurveyingParser, valid: Source | None, builder: CacheBuilder
 ) -> Dataset:
     """With all the rows for training."""
-    settings, coders = builder.settings, new_coders(schema, builder.settings.hash_buckets)
-    parser = Parser(schema, coders, labelled=True, learn=True, groups=group_candidates)
-    blocks, read_counts = builder.to_learn(source, parser)
+    settings, schema, coders = builder.settings, parser.schema, parser.coders
+    blocks, read_counts = builder.to_learn(
+        source, parser, checked=partial(parser.checked, builder.cluster)
+    )
     rows = builder.cached(with_lots(blocks, settings.seed), settings.kept_negatives)
     profile, by_target = profile_of(rows.windows()), rows.profiles_by_target(len(schema.targets))
     for name, target in zip(schema.targets, by_target or [profile], strict=True):
@@ -95,7 +106,7 @@ def _whole(
         schema = screen_leaks(schema, target)
     schema = screen(replace(schema, label_values=_label_values(parser, builder.cluster)), profile)
     later_keys = partial(_first_group_hashes, valid)
-    related = find_related(schema, group_candidates, rows.windows(), rows.rows, later_keys)
+    related = find_related(schema, parser.groups, rows.windows(), rows.rows, later_keys)
     schema = related.schema
     tie_related_rows(rows.cache, schema, settings.seed)
     if position := schema.named("position"):

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ctrkit.data.event_time import event_time, without_repeated_dates
 from ctrkit.data.groups import group_candidates
+from ctrkit.data.survey import SAMPLE_BYTES, Samples, Survey, joined, sample_rows, sample_text
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.features import cells
 from ctrkit.features.kinds.registry import KINDS, declare_column, infer_column, kind_of
@@ -25,9 +26,17 @@ from ctrkit.io.query import with_query
 from ctrkit.io.source import Source
 from ctrkit.settings import Names, Settings
 
-SAMPLE_ROWS = 30_000
-_SAMPLE_CELLS = 4_000_000
-_SAMPLE_BYTES = 64 << 20
+
+class Inferred(NamedTuple):
+    schema: Schema
+    group_candidates: list[str]  # the columns that all the rows may yet show to be groups
+    samples: Samples  # by which the columns were judged; none if they had all the rows
+
+
+class _Head(NamedTuple):
+    cells: dict[str, pa.Array]
+    categoricals: set[str]  # the columns of an unordered dictionary type
+    is_whole: bool
 
 
 def open_training_data(data: Any, settings: Settings) -> Source:
@@ -35,13 +44,20 @@ def open_training_data(data: Any, settings: Settings) -> Source:
 
 
 def infer_schema(source: Source, settings: Settings) -> Schema:
-    return infer(source, settings)[0]
+    schema, _, samples = infer(source, settings, {})
+    revised = Survey(schema, samples).read(source)
+    return infer(source, settings, revised).schema if revised else schema
 
 
 def infer(
-    source: Source, settings: Settings, *, is_funnel: bool = False, finds_histories: bool = False
-) -> tuple[Schema, list[str]]:
-    """Returns the schema, and the columns that all the rows may yet show to be groups.
+    source: Source,
+    settings: Settings,
+    revised: Samples,
+    *,
+    is_funnel: bool = False,
+    finds_histories: bool = False,
+) -> Inferred:
+    """Judges each column by the first rows, or by the sample that a `Survey` has `revised`.
 
     The model decides whether labels are read as a funnel, and a shared list as a history.
     """
@@ -60,19 +76,20 @@ def infer(
     unread = [
         n for n, kind in kinds.items() if kind == "ignored" and (is_group(n) or n in source.roles)
     ]
-    sample = _sample(source, [*features, *filter(source.has, unread)] or source.columns, labels)
-    columns = []
+    head = _head(source, [*features, *filter(source.has, unread)] or source.columns, labels)
+    sample, samples, columns = head.cells, {}, []
     for name in source.columns:
         if name not in sample or name in unread or kinds.get(name) == "group":
             columns.append(Column(name, kinds[name], DECLARED, is_declared=True))
             continue
-        first_cells = Sample(name, sample[name])
+        first = Sample(name, sample[name], is_categorical=name in head.categoricals)
+        judged = samples[name] = revised.get(name, first)
         if name in kinds:
-            column = declare_column(first_cells, kinds[name])
-        elif not kind_of(column := infer_column(first_cells)).is_time and name == time:
+            column = declare_column(judged, kinds[name])
+        elif not kind_of(column := infer_column(judged)).is_time and name == time:
             column = Column(name, "ignored", "only orders the rows")
         if kind_of(column).is_time or name == time:
-            column = with_time_format(column, sample[name], settings.time_format, source)
+            column = with_time_format(column, judged.cells, settings.time_format, source)
         columns.append(column)
     columns = _sharing(columns, settings.shared, histories, source)
     groups = tuple(name for name, kind in kinds.items() if kind == "group")
@@ -89,7 +106,10 @@ def infer(
     if schema.time:
         first_time = _first_time(source, schema.column(schema.time), sample)
         schema = replace(schema, first_time=first_time)
-    return schema.with_positive(settings.positive), group_candidates(schema, sample)
+    candidates = group_candidates(schema, sample)
+    return Inferred(
+        schema.with_positive(settings.positive), candidates, {} if head.is_whole else samples
+    )
 
 
 def _histories(source: Source, settings: Settings) -> dict[str, str]:
@@ -157,35 +177,25 @@ def _sharing(
     return list(map(sharing, columns))
 
 
-def _sample(source: Source, names: list[str], labels: list[str]) -> dict[str, pa.Array]:
-    """Returns the first rows as clean text, so that a file and a frame of the same data agree."""
-    wanted = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(names))
+def _head(source: Source, names: list[str], labels: list[str]) -> _Head:
+    """Returns the first rows, as text."""
+    wanted, categoricals, is_whole = sample_rows(names), set(), True
     pieces: dict[str, list[pa.Array]] = {name: [] for name in names}
     rows = size = 0
     for block in source.blocks(list(dict.fromkeys([*names, *labels]))):
         block = block.without_blank_rows()
         for name in names:
-            pieces[name].append(_sample_text(block.batch[name][: wanted - rows]))
+            pieces[name].append(sample_text(block.batch[name][: wanted - rows]))
+            if pa.types.is_dictionary(kind := block.batch[name].type) and not kind.ordered:
+                categoricals.add(name)
         rows += len(block.batch)
         size += block.batch.nbytes
-        if rows >= wanted or size > _SAMPLE_BYTES:
+        if rows >= wanted or size > SAMPLE_BYTES:
+            is_whole = False
             break
     if not rows:
         raise DataError(f"{source.name} has no rows")
-    return {name: _joined(arrays) for name, arrays in pieces.items()}
-
-
-def _joined(arrays: list[pa.Array]) -> pa.Array:
-    """Files may differ in a column's type. The first that has a value decides."""
-    kind = next((a.type for a in arrays if a.null_count < len(a)), arrays[0].type)
-    return pa.concat_arrays([array for array in arrays if array.type == kind])
-
-
-def _sample_text(column: pa.Array) -> pa.Array:
-    try:
-        return cells.as_clean_text(column)
-    except cells.CellError:  # lists and other nested values
-        return column
+    return _Head({name: joined(arrays) for name, arrays in pieces.items()}, categoricals, is_whole)
 
 
 def _first_time(source: Source, column: Column, sample: dict[str, pa.Array]) -> float:

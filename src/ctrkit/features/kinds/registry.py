@@ -66,6 +66,8 @@ def crossable_keys(schema: Schema) -> list[tuple[Column, Key]]:
 
 
 def infer_column(sample: Sample) -> Column:
+    if sample.is_categorical and sample.is_integral:
+        return Column(sample.name, IdKind.name, "integers in a categorical type")
     for kind in KINDS.values():
         if column := kind.recognise(sample):
             may_mix = sample.is_text and column.kind in ("number", "id")

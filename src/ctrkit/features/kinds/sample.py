@@ -1,4 +1,4 @@
-"""The first cells of a column, from which its kind is recognised."""
+"""Some cells of a column, from which its kind is recognised."""
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +15,10 @@ _INTEGER = r"^[+-]?\d+(\.0*)?$"
 
 
 class Sample:
-    def __init__(self, name: str, cells: pa.Array) -> None:
+    def __init__(self, name: str, cells: pa.Array, *, is_categorical: bool = False) -> None:
         """`cells` are clean text, unless they are lists or other nested values."""
         self.name, self.cells, self.is_text = name, cells, cells.type == pa.string()
+        self.is_categorical = is_categorical  # by its declared type
         counted = pc.value_counts(cells.drop_null() if self.is_text else pa.array([], pa.string()))
         self.values, self._counts = counted.field("values"), counted.field("counts").to_numpy()
         self.count = int(self._counts.sum())  # of the present cells
@@ -26,6 +27,16 @@ class Sample:
     def share(self, pattern: str) -> float:
         """Returns the share of the present cells that match, which for nested values is 0."""
         return float(self._counts[self._matching(pattern)].sum() / max(self.count, 1))
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no cell has a value, or an item."""
+        return not len(self.cells.flatten() if self.holds_lists else self.cells.drop_null())
+
+    @property
+    def unique_share(self) -> float:
+        """The share of cells whose value occurs once, which is the chance that the next is new."""
+        return np.count_nonzero(self._counts == 1) / max(self.count, 1)
 
     @cached_property
     def is_numeric(self) -> bool:
