@@ -4,7 +4,14 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ctrkit.errors import CtrkitError, DataError, ModelFileError, OutOfMemoryError, SettingsError
+from ctrkit.errors import (
+    CtrkitError,
+    DataError,
+    ModelFileError,
+    OutOfMemoryError,
+    SettingsError,
+    StorageError,
+)
 
 if TYPE_CHECKING:
     from ctrkit.api import compare, train, tune
@@ -26,6 +33,7 @@ __all__ = [
     "Scorer",
     "SettingsError",
     "Spec",
+    "StorageError",
     "compare",
     "load",
     "register",

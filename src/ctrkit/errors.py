@@ -43,6 +43,10 @@ class ModelFileError(CtrkitError):
     """The file is not a whole model that this version can open."""
 
 
+class StorageError(CtrkitError, OSError):
+    """An object store cannot be reached, or refuses a request."""
+
+
 class MissingExtraError(CtrkitError, ImportError):
     """An optional part of ctrkit is not installed."""
 

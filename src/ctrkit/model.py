@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from html import escape
-from os import PathLike
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,6 +10,7 @@ import pyarrow as pa
 
 from ctrkit._runtime.cluster import SINGLE, Cluster
 from ctrkit._runtime.files import check_output, locked, replacing, version_of
+from ctrkit._runtime.locations import Where, locate
 from ctrkit._runtime.reporter import METRICS, Reporter, html_table, number
 from ctrkit.embedding.openmp import using_threads
 from ctrkit.ensemble.ensemble import Ensemble
@@ -30,7 +29,6 @@ from ctrkit.io.paths import data_paths
 from ctrkit.settings import Count, Names, as_toml, checked
 from ctrkit.training.updating import update
 
-Where = str | PathLike[str]
 Columns = str | Sequence[str]
 
 
@@ -40,8 +38,8 @@ class Model:
     def __init__(self, ensemble: Ensemble, cluster: Cluster = SINGLE) -> None:
         self._ensemble, self._cluster = ensemble, cluster
         # The version of each file that it was loaded from or saved to, and those of its ancestors.
-        self._files: dict[Path, bytes | None] = {}
-        self._ancestors: list[dict[Path, bytes | None]] = []
+        self._files: dict[str, bytes | None] = {}
+        self._ancestors: list[dict[str, bytes | None]] = []
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -168,13 +166,13 @@ class Model:
         **reading: Unpack[Reading],
     ) -> dict[str, Any]:
         """Write an HTML page, and return what `evaluate` and `explain` do, with the `drift`."""
-        check_output(Path(out), data_paths(data))
+        path = check_output(out, data_paths(data))
         with needing_extra("report"):
             from ctrkit.evaluation.report import write_report
 
         with using_threads(None):
             log, by = Labelled(data, **reading), checked("by", by, Names)
-            return write_report(self._ensemble, log, Path(out), by, group, self._place(target))
+            return write_report(self._ensemble, log, path, by, group, self._place(target))
 
     def update(
         self,
@@ -203,8 +201,8 @@ class Model:
 
     def save(self, path: Where) -> None:
         """An updated or calibrated model does not replace a file that changed in the meantime."""
-        path = Path(path)
-        real = path.resolve()
+        path = locate(path)
+        real = str(path.resolve())
         known = [files[real] for files in (*self._ancestors, self._files) if real in files]
         is_successor = any(real in files for files in self._ancestors)
         with locked(path) if is_successor else nullcontext():
@@ -228,8 +226,7 @@ class Model:
 
         Labelled rows in `valid` also measure its AUC. To a `.parquet` path, the learned vectors go.
         """
-        path = Path(path)
-        check_output(path, data_paths(valid))
+        path = check_output(path, data_paths(valid))
         if path.suffix in PARQUET_SUFFIXES:
             return {"vectors": write_batches(learned_vectors(self._ensemble), path)}
         with needing_extra("onnx"):
@@ -240,7 +237,7 @@ class Model:
 
     def save_settings(self, path: Where) -> None:
         """Write a TOML file that, as `config` on the same data, trains this model again."""
-        with replacing(Path(path)) as scratch:
+        with replacing(locate(path)) as scratch:
             scratch.write_text(as_toml(self.settings), encoding="utf-8")
 
     def _derived(self, ensemble: Ensemble) -> "Model":
@@ -275,8 +272,8 @@ class Model:
 
 def load(path: Where, *, cluster: Cluster = SINGLE) -> Model:
     """Open a file that `Model.save` or `ctrkit train` wrote. `cluster` is as for `train`."""
-    path = Path(path)
+    path = locate(path)
     version = version_of(path)  # first, so that a change during the reading is not missed
     model = Model(Ensemble.load(path), cluster)
-    model._files[path.resolve()] = version
+    model._files[str(path.resolve())] = version
     return model

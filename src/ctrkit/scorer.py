@@ -2,13 +2,13 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from ctrkit._runtime.budget import current_budget
+from ctrkit._runtime.locations import Where, locate
 from ctrkit.ensemble import artifact
 from ctrkit.errors import DataError, SettingsError, listing, needing_extra
 from ctrkit.features.cells import CellError
@@ -17,6 +17,7 @@ from ctrkit.features.schema import Column
 from ctrkit.features.tensors import OWNERS
 
 with needing_extra("onnx"):
+    from ctrkit.inference.exports import fetched
     from ctrkit.inference.feeding import Feeder, Row
     from ctrkit.inference.session import Session
 
@@ -41,17 +42,17 @@ class Scorer:
     # If set, it is given each scored text cell's place in `layout.coded`, and its code.
     observer: Callable[[np.ndarray, np.ndarray], None] | None = None
 
-    def __init__(self, path: str | PathLike[str], *, threads: int = 1) -> None:
+    def __init__(self, path: Where, *, threads: int = 1) -> None:
         """`threads` work on each call, which pays only for calls of many rows."""
-        path = Path(path)
-        if path.is_file() and artifact.is_model_file(path):
-            from ctrkit.model import load
+        with fetched(locate(path)) as file:
+            if file.is_file() and artifact.is_model_file(file):
+                from ctrkit.model import load
 
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                load(path).export(Path(folder, "model.onnx"))
-                self._session = Session(Path(folder, "model.onnx"), threads)
-        else:
-            self._session = Session(path, threads)
+                with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                    load(file).export(Path(folder, "model.onnx"))
+                    self._session = Session(Path(folder, "model.onnx"), threads)
+            else:
+                self._session = Session(file, threads)
         self.layout = self._session.layout
         self._feeder = Feeder(self.layout, self._session.broadcast)
         self.schema, self.targets = self._session.schema, self._session.schema.targets

@@ -8,32 +8,56 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import IO
 
-from ctrkit.errors import SettingsError
+from ctrkit._runtime.locations import Location, Remote, Where, locate
+from ctrkit.errors import CtrkitError, SettingsError, StorageError
 
 _HEAD_BYTES = 1 << 20
 
 
-def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+def check_output(out: Where, inputs: Iterable[Where] = ()) -> Location:
     """Refuse, before the work starts, an output that could not or must not be written."""
+    path = locate(out)
+    if isinstance(path, Remote):
+        _check_object(path)
+    else:
+        _check_file(path)
+    if any(_is_same(path, locate(other)) for other in inputs):
+        raise SettingsError(f"{path} is also an input; choose another output")
+    return path
+
+
+def _check_object(path: Remote) -> None:
+    bucket, path = replace(path, key=PurePosixPath(path.parts[0])), path.as_listed()
+    if path == bucket or path.is_dir():
+        raise SettingsError(f"cannot write {path}: it is a bucket or a folder")
+    with suppress(StorageError):  # the user's rights may cover only a prefix
+        if not (path.exists() or bucket.exists()):
+            raise SettingsError(f"cannot write {path}: there is no bucket {bucket}")
+
+
+def _check_file(path: Path) -> None:
     if path.exists() and not path.is_file():
         raise SettingsError(f"cannot write {path}: it is not a regular file")
     if not path.parent.is_dir():
         raise SettingsError(f"cannot write {path}: there is no folder {path.parent}")
     if not os.access(path.parent, os.W_OK):
         raise SettingsError(f"cannot write {path}: the folder is read-only")
-    if any(_is_same(path, other) for other in inputs):
-        raise SettingsError(f"{path} is also an input; choose another output")
 
 
-def _is_same(path: Path, other: Path) -> bool:
+def _is_same(path: Location, other: Location) -> bool:
+    if isinstance(path, Remote) or isinstance(other, Remote):
+        return path == other
     return path.samefile(other) if path.exists() and other.exists() else path == other
 
 
-def remove_scraps(path: Path) -> None:
+def remove_scraps(path: Location) -> None:
     """Delete the scratch files left by a process that was killed while `replacing` `path`."""
+    if isinstance(path, Remote):
+        return
     path = path.resolve()
     scraps = f".{'[0-9a-f]' * 8}.{glob.escape(path.name)}"
     for scrap in path.parent.glob(scraps):
@@ -43,9 +67,15 @@ def remove_scraps(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Location) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` if the block succeeds."""
     check_output(path)
+    if isinstance(path, Remote):
+        with stand_in(path) as scratch:
+            scratch.touch()
+            yield scratch
+            path.upload(scratch)
+        return
     path = path.resolve()
     scratch = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
     try:
@@ -61,11 +91,38 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+def stand_in(path: Remote) -> Iterator[Path]:
+    """Yield a local path of the same name, in a new folder. Errors name the object instead."""
+    with tempfile.TemporaryDirectory(prefix="ctrkit-", ignore_cleanup_errors=True) as name:
+        folder = Path(name).resolve()
+        try:
+            yield folder / path.name
+        except CtrkitError as error:
+            error.args = (str(error).replace(f"{folder}{os.sep}", f"{path.parent}/"),)
+            raise
+
+
+@contextmanager
+def fetched(path: Location) -> Iterator[Path]:
+    """Yield the file itself, or a local copy of the object, which is absent if the object is."""
+    if isinstance(path, Path):
+        yield path
+        return
+    with stand_in(path) as copy:
+        if path.is_file():
+            path.download(copy)
+        yield copy
+
+
+@contextmanager
+def locked(path: Location, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Wait for any other process or thread that holds `path`. The lock dies with its process."""
     from filelock import FileLock, Timeout  # it takes a while to import, and few commands need it
 
     check_output(path)
+    if isinstance(path, Remote):  # a store has no locks, so only this user and machine wait
+        name = hashlib.sha256(f"{os.path.expanduser('~')} {path}".encode()).hexdigest()
+        path = Path(tempfile.gettempdir(), f"ctrkit-{name}")
     path = path.resolve()
     lock = FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
     try:
@@ -83,7 +140,7 @@ def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[N
         lock.release()
 
 
-def version_of(path: Path) -> bytes | None:
+def version_of(path: Location) -> bytes | None:
     """Return a digest of a model file's start, which holds its history and array checksums."""
     if not path.is_file():
         return None

@@ -12,7 +12,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save, save_file
 
-from ctrkit._runtime.files import replacing
+from ctrkit._runtime.files import fetched, replacing
+from ctrkit._runtime.locations import Location
 from ctrkit.errors import ModelFileError, needing_memory
 
 FORMAT_VERSION = 2
@@ -23,7 +24,7 @@ _FOR_LOADING = "Give the process more memory, or train with a higher --min-count
 _LEAST_MAPPED_BYTES = 1 << 12
 
 
-def write(state: dict[str, Any], path: Path) -> None:
+def write(state: dict[str, Any], path: Location) -> None:
     """Save a tree of plain values and NumPy arrays, atomically."""
     document, arrays = _apart({"format": FORMAT_VERSION, "state": state}, _describe)
     document = _sealed(document.removesuffix("}"))
@@ -37,8 +38,13 @@ def write(state: dict[str, Any], path: Path) -> None:
             raise OSError(f"cannot write {path}: {error}") from None
 
 
-def read(path: Path, *, mapped: bool = False) -> dict[str, Any]:
+def read(path: Location, *, mapped: bool = False) -> dict[str, Any]:
     """Mapped arrays take no memory, but the file must not change while they are in use."""
+    with fetched(path) as file:
+        return _read(file, mapped)
+
+
+def _read(path: Path, mapped: bool) -> dict[str, Any]:
     if not path.is_file():
         raise ModelFileError(f"there is no model file at {path}")
     if not is_model_file(path):
@@ -65,7 +71,7 @@ def read(path: Path, *, mapped: bool = False) -> dict[str, Any]:
 
 
 @contextmanager
-def refusing_damage(path: Path, verdict: str = "is truncated or damaged") -> Iterator[None]:
+def refusing_damage(path: Location, verdict: str = "is truncated or damaged") -> Iterator[None]:
     """Around code that interprets a file's content, which can fail in any way if that is wrong."""
     try:
         with needing_memory(f"loading {path}", _FOR_LOADING):
@@ -146,7 +152,7 @@ def _mapper(path: Path, file: Any) -> Callable[[str], np.ndarray]:
     return get
 
 
-def is_model_file(path: Path) -> bool:
+def is_model_file(path: Location) -> bool:
     """True even of a truncated model. The header follows its 8-byte length."""
     with path.open("rb") as file:
         return file.read(64)[8:].startswith(b'{"__metadata__":{"%s":' % _MARK.encode())

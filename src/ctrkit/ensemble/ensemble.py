@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from ctrkit._runtime.locations import Location
 from ctrkit.data.learned import Learned
 from ctrkit.ensemble import artifact
 from ctrkit.ensemble.blend import blended
@@ -48,14 +48,14 @@ class Ensemble:
     def probabilities(self, rows: Rows) -> np.ndarray:
         return sigmoid(self.logits(rows))
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Location) -> None:
         pairs = zip(self.members, self.shares, strict=True)
         members = [{"kind": tag_of(m), "share": share, **m.state()} for m, share in pairs]
         rest = self.summary, self.calibrators, self.learned
         ModelFile(self.plan, self.encoder, members, *rest).write(path)
 
     @classmethod
-    def load(cls, path: Path) -> "Ensemble":
+    def load(cls, path: Location) -> "Ensemble":
         plan, encoder, saved, summary, calibrators, learned, _ = ModelFile.read(path)
         if plan.model not in MODELS:
             raise ModelFileError(

@@ -7,10 +7,10 @@ bounds. A failed check raises any exception, which `artifact.refusing_damage` th
 import json
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ctrkit._runtime.checks import TINY, check_integer, check_number, require
+from ctrkit._runtime.locations import Location
 from ctrkit._runtime.reporter import METRICS
 from ctrkit.data.learned import Learned
 from ctrkit.ensemble import artifact
@@ -29,7 +29,7 @@ class ModelFile(NamedTuple):
     learned: Learned
     version: str = ""  # of the ctrkit that wrote it
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Location) -> None:
         state = {
             "ctrkit": version("ctrkit"),
             "settings": self.plan.state(),
@@ -42,7 +42,7 @@ class ModelFile(NamedTuple):
         artifact.write(state, path)
 
     @classmethod
-    def read(cls, path: Path) -> "ModelFile":
+    def read(cls, path: Location) -> "ModelFile":
         state = artifact.read(path)
         if "identity" in state:
             raise ModelFileError(f"{path} is a checkpoint; finish its training with --resume")

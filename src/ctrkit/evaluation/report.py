@@ -3,13 +3,13 @@
 from base64 import b64encode
 from collections.abc import Sequence
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
 from ctrkit._runtime.files import replacing
+from ctrkit._runtime.locations import Location
 from ctrkit._runtime.reporter import number
 from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import DataError
@@ -30,7 +30,12 @@ _SLICED_COLUMNS, _MOST_VALUES = 3, 12
 
 
 def write_report(
-    ensemble: Ensemble, log: Labelled, path: Path, by: Sequence[str], group: str | None, target: int
+    ensemble: Ensemble,
+    log: Labelled,
+    path: Location,
+    by: Sequence[str],
+    group: str | None,
+    target: int,
 ) -> dict[str, Any]:
     """Returns the page's figures as plain values."""
     encoder, sample = ensemble.encoder, Reservoir()

@@ -1,11 +1,13 @@
 """An export takes the place of its file only once its scores have been checked."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ctrkit._runtime.files import replacing
+from ctrkit._runtime.files import replacing, stand_in
+from ctrkit._runtime.locations import Location, Remote
 from ctrkit.ensemble.ensemble import Ensemble
 from ctrkit.errors import DataError
 from ctrkit.evaluation.metrics import Predictions, measure_targets
@@ -18,6 +20,23 @@ from ctrkit.io.source import Source
 
 
 def save_checked(
+    ensemble: Ensemble, path: Location, quantise: bool, external: bool, valid: Any
+) -> dict[str, Any]:
+    if not isinstance(path, Remote):
+        return _save(ensemble, path, quantise, external, valid)
+    pattern = re.escape(path.name) + r"\.[0-9a-f]{8}\.data"
+    outdated = [other for other in path.parent.listing() if re.fullmatch(pattern, other.name)]
+    with stand_in(path) as copy:
+        result = _save(ensemble, copy, quantise, external, valid)
+        written = {path.with_name(file.name): file for file in map(Path, result["files"])}
+        for target, file in reversed(written.items()):  # the graph last, once its data is there
+            target.upload(file)
+    for data in outdated:
+        data.unlink(missing_ok=True)
+    return result | {"files": list(map(str, written))}
+
+
+def _save(
     ensemble: Ensemble, path: Path, quantise: bool, external: bool, valid: Any
 ) -> dict[str, Any]:
     outdated, beside = data_files(path), set[Path]()

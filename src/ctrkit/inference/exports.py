@@ -8,7 +8,8 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
+from ctrkit._runtime import files
+from ctrkit._runtime.locations import Location, Remote
+from ctrkit.ensemble.artifact import is_model_file
 from ctrkit.errors import ModelFileError
 from ctrkit.features.schema import Schema
 from ctrkit.inference.layout import METADATA
@@ -101,6 +105,17 @@ def _read_graph(path: Path) -> Export:
         raise
     except (DecodeError, KeyError, TypeError, ValueError, RecursionError):
         raise ModelFileError(f"{path} is damaged, or is not a ctrkit model or export") from None
+
+
+@contextmanager
+def fetched(path: Location) -> Iterator[Path]:
+    """Yield a local path to a model file, or to an export with its data files beside it."""
+    with files.fetched(path) as copy:
+        if isinstance(path, Remote) and copy.is_file() and not is_model_file(copy):
+            for data in data_files(copy):
+                if (stored := path.with_name(data.name)).is_file():
+                    stored.download(data)
+        yield copy
 
 
 def data_files(path: Path) -> set[Path]:

@@ -1,14 +1,13 @@
 """A probability for each row of a log."""
 
 from collections.abc import Iterator
-from os import PathLike
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from ctrkit._runtime.files import check_output
+from ctrkit._runtime.locations import Where
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.embedding.devices import has_bf16
 from ctrkit.embedding.openmp import using_threads
@@ -33,12 +32,10 @@ def predictions(ensemble: Ensemble, log: Unlabelled, precision: str) -> Iterator
 
 
 def write_scores(
-    batches: Iterator[pa.RecordBatch], log: Unlabelled, out: str | PathLike[str], quiet: bool
+    batches: Iterator[pa.RecordBatch], log: Unlabelled, out: Where, quiet: bool
 ) -> int:
     """The first process writes the rows of all. Returns their count."""
-    check_output(Path(out), data_paths(log.data))
+    path = check_output(out, data_paths(log.data))
     with using_threads(None):
         batches = log.cluster.in_order(Reporter(quiet).reading(batches, "Scoring"))
-        return (
-            write_batches(batches, Path(out)) if log.cluster.is_leader else sum(map(len, batches))
-        )
+        return write_batches(batches, path) if log.cluster.is_leader else sum(map(len, batches))

@@ -7,6 +7,8 @@ import weakref
 from contextlib import nullcontext
 from pathlib import Path
 
+from ctrkit._runtime.locations import Location
+from ctrkit.io.delta import DeltaTable
 from ctrkit.io.json_lines import JsonLinesFile, is_json
 from ctrkit.io.lines import Lines
 from ctrkit.io.part import Expected, Part
@@ -16,8 +18,10 @@ from ctrkit.io.tables import ArrowFile, ParquetFile
 from ctrkit.io.text import TextFile
 
 
-def open_part(path: Path, expected: Expected, encoding: str, last: Part | None = None) -> Part:
-    """Open a file or stream. `last` is the previous part, whose dialect it probably shares."""
+def open_part(path: Location, expected: Expected, encoding: str, last: Part | None = None) -> Part:
+    """Open a file, table or stream. `last` is the previous part, whose dialect it may share."""
+    if path.is_dir():
+        return DeltaTable(path)
     if not is_stream(path):
         return _open_file(path, str(path), expected, encoding, last)
     # A stream is read twice, to infer the columns and to parse them, so it needs a copy.
@@ -32,7 +36,9 @@ def open_part(path: Path, expected: Expected, encoding: str, last: Part | None =
     return part
 
 
-def _open_file(path: Path, name: str, expected: Expected, encoding: str, last: Part | None) -> Part:
+def _open_file(
+    path: Location, name: str, expected: Expected, encoding: str, last: Part | None
+) -> Part:
     with path.open("rb") as file:
         start = file.read(6)
     if start.startswith(b"PAR1"):

@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit._runtime.forking import cached_property
+from ctrkit._runtime.locations import Location, input_stream
 from ctrkit._runtime.threads import map_ahead
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.io.part import MAX_BYTES, EmptyFileError
@@ -27,7 +27,7 @@ _BLOCK_CHARACTERS = 1 << 22
 class Lines:
     row_pattern = r"^\s*[^\s#]"  # neither blank nor a comment
 
-    def __init__(self, path: Path, name: str, encoding: str) -> None:
+    def __init__(self, path: Location, name: str, encoding: str) -> None:
         self.path, self.name = path, name
         try:
             self.encoding = codecs.lookup(encoding).name
@@ -104,7 +104,7 @@ class Lines:
     def _open(self, newline: str | None) -> Iterator[io.TextIOWrapper]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         try:
-            stream = pa.input_stream(self.path)
+            stream = input_stream(self.path, buffered=True)
             with io.TextIOWrapper(stream, encoding, "surrogateescape", newline) as text:
                 yield text
         except (OSError, UnicodeError) as error:

@@ -3,19 +3,19 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from ctrkit._runtime.files import replacing
+from ctrkit._runtime.locations import Location
 from ctrkit.errors import DataError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
-def write_batches(batches: Iterator[pa.RecordBatch], path: Path) -> int:
+def write_batches(batches: Iterator[pa.RecordBatch], path: Location) -> int:
     """Write at least one batch, all or nothing, and return the number of rows."""
     as_parquet = path.suffix in PARQUET_SUFFIXES
     if not as_parquet:

@@ -2,27 +2,39 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 
+from ctrkit._runtime.locations import BUFFER_BYTES, Location, Remote, input_file
 from ctrkit.errors import DataError
 from ctrkit.io.part import Part, block_rows, without_pandas_index
 
 
 class ParquetFile(Part):
-    def __init__(self, path: Path, name: str) -> None:
+    """Each folder above it that is named `key=value` adds a column, as in Hive."""
+
+    def __init__(self, path: Location, name: str) -> None:
         from pyarrow import parquet
 
         self.name, self._path = name, path
-        with _reading(name):
-            self.columns = without_pandas_index(parquet.read_schema(path).names)
+        with _reading(name), input_file(path) as file:
+            stored = without_pandas_index(parquet.read_schema(file).names)
+        folders = (folder.partition("=") for folder in path.absolute().parent.parts)
+        self._keys = {
+            unquote(key): pa.scalar(None if value == _HIVE_NULL else unquote(value), pa.string())
+            for key, equals, value in folders
+            if key and equals and unquote(key) not in stored
+        }
+        self.columns, self.partitions = [*stored, *self._keys], list(self._keys)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         from pyarrow import parquet
 
-        options = {"buffer_size": 1 << 18, "pre_buffer": False}
-        with _reading(self.name), parquet.ParquetFile(self._path, **options) as file:
+        stored = [name for name in columns if name not in self._keys] or self.columns[:1]
+        buffer = BUFFER_BYTES if isinstance(self._path, Remote) else 1 << 18
+        with _reading(self.name), input_file(self._path) as source:
+            file = parquet.ParquetFile(source, buffer_size=buffer, pre_buffer=False)
             groups = range(file.num_row_groups)[self._start : self._stop]
             for batch in file.iter_batches(block_rows(columns), groups, list(columns)):
                 yield batch.select(columns)
@@ -36,22 +48,23 @@ class ParquetFile(Part):
     def _group_sizes(self) -> list[int]:
         from pyarrow import parquet
 
-        metadata = parquet.read_metadata(self._path)
+        with _reading(self.name), input_file(self._path) as file:
+            metadata = parquet.read_metadata(file)
         return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
 
 
 class ArrowFile(Part):
     """Arrow IPC: the file format, which is also Feather 2, or the stream format."""
 
-    def __init__(self, path: Path, name: str, *, is_stream: bool) -> None:
+    def __init__(self, path: Location, name: str, *, is_stream: bool) -> None:
         self.name, self._path = name, path
         self._open = pa.ipc.open_stream if is_stream else pa.ipc.open_file
-        with _reading(name), pa.OSFile(str(path)) as file:
+        with _reading(name), input_file(path) as file:
             self.columns = without_pandas_index(self._open(file).schema.names)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         size = block_rows(columns)
-        with _reading(self.name), pa.OSFile(str(self._path)) as file:
+        with _reading(self.name), input_file(self._path) as file:
             stored = reader = self._open(file)
             if isinstance(reader, pa.ipc.RecordBatchFileReader):
                 stored = map(reader.get_batch, range(reader.num_record_batches))

@@ -3,12 +3,14 @@
 This runs as a process of its own, so that torch and a broken file both stay out of the server.
 """
 
+import json
 import sys
 from pathlib import Path
 
 import numpy as np
 from onnx import numpy_helper
 
+from ctrkit._runtime.locations import locate
 from ctrkit.ensemble import artifact
 from ctrkit.errors import CtrkitError, ModelFileError
 from ctrkit.inference import exports
@@ -53,6 +55,7 @@ def _version(path: Path) -> str:
 
 if __name__ == "__main__":
     try:
-        print(prepare(*map(Path, sys.argv[1:])))
+        with exports.fetched(locate(json.load(sys.stdin))) as file:
+            print(prepare(file, Path(sys.argv[1])))
     except (CtrkitError, OSError) as error:
         sys.exit(str(error))

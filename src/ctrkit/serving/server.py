@@ -14,6 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ctrkit._runtime.locations import Location
 from ctrkit.errors import needing_extra
 from ctrkit.serving.options import Options
 
@@ -29,7 +30,7 @@ _SWITCH_SECONDS = 0.0005
 _DRAIN_SECONDS = 30
 
 
-def serve(model: Path, options: Options) -> None:
+def serve(model: Location, options: Options) -> None:
     # uvicorn passes the signal on once it has drained, and the folder must still be removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with tempfile.TemporaryDirectory(prefix="ctrkit-", ignore_cleanup_errors=True) as folder:

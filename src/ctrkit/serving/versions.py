@@ -1,5 +1,6 @@
 """Handing each new version of the model file to the workers, through a private folder."""
 
+import json
 import logging
 import math
 import os
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from ctrkit._runtime.budget import Costs
 from ctrkit._runtime.files import replacing
+from ctrkit._runtime.locations import Location, Remote, address_of
 from ctrkit.errors import CtrkitError, ModelFileError
 from ctrkit.inference import exports
 from ctrkit.scorer import Scorer
@@ -24,6 +26,7 @@ from ctrkit.serving.folder import Note, read_note, restore_folder
 from ctrkit.serving.lanes import measure_costs
 
 POLL_SECONDS = 0.2
+_STORE_POLL_SECONDS = 2  # each look at an object is a request that is paid for
 FAILED, INCOMPATIBLE = "failed", "incompatible"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30
 _PREPARING_SECONDS = 3600
@@ -64,7 +67,7 @@ class _Reloading:
 class _Bundle:
     """A prepared export. Its files stay open, so that they can be put back if they are removed."""
 
-    def __init__(self, source: Path, folder: Path) -> None:
+    def __init__(self, source: Location, folder: Path) -> None:
         restore_folder(folder)
         with ExitStack() as self._cleanup:
             self.path = Path(tempfile.mkdtemp(dir=folder))
@@ -85,10 +88,11 @@ class _Bundle:
                     shutil.copyfileobj(file, copy)
 
 
-def _prepare(source: Path, bundle: Path) -> str:
+def _prepare(source: Location, bundle: Path) -> str:
     """Returns the version."""
     ended = subprocess.run(
-        [sys.executable, "-P", "-m", "ctrkit.serving.bundle", source, bundle],
+        [sys.executable, "-P", "-m", "ctrkit.serving.bundle", bundle],
+        input=json.dumps(address_of(source)),  # as an argument, an error could show its secret
         capture_output=True,
         text=True,
         errors="replace",
@@ -104,18 +108,23 @@ def _prepare(source: Path, bundle: Path) -> str:
 class Publisher:
     """Watches the model file and hands each new version to the workers."""
 
-    def __init__(self, source: Path, folder: Path) -> None:
+    def __init__(self, source: Location, folder: Path) -> None:
         self._source, self._folder, self._pointer = source, folder, Note(folder / _POINTER)
-        self._reloading = _Reloading(self._signature())
+        self._reloading, self._due = _Reloading(self._signature()), 0.0
         self._bundles = [_Bundle(source, folder)]
         self._announce()
 
     def poll(self) -> None:
-        self._reloading.attempt(self._signature(), self._publish)
+        if time.monotonic() >= self._due:
+            self._reloading.attempt(self._signature(), self._publish)
+            if isinstance(self._source, Remote):
+                self._due = time.monotonic() + _STORE_POLL_SECONDS
         self._announce()
 
-    def _signature(self) -> tuple[int, ...]:
+    def _signature(self) -> tuple[object, ...]:
         try:
+            if isinstance(self._source, Remote):
+                return self._source.revision()
             status = self._source.stat()
         except OSError:
             return ()

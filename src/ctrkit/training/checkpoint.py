@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import count
-from pathlib import Path
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
@@ -17,10 +16,11 @@ import torch
 from ctrkit._runtime.checks import check_alike
 from ctrkit._runtime.cluster import SINGLE, Cluster
 from ctrkit._runtime.files import check_output, remove_scraps
+from ctrkit._runtime.locations import Location
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.embedding.randomness import generator
 from ctrkit.ensemble import artifact
-from ctrkit.errors import ModelFileError, SettingsError, listing
+from ctrkit.errors import ModelFileError, SettingsError, StorageError, listing
 from ctrkit.training.best import BestWeights
 from ctrkit.training.learner import Learner
 from ctrkit.training.loop import Run
@@ -49,7 +49,7 @@ class Checkpoint:
 
     def __init__(
         self,
-        path: Path | None = None,
+        path: Location | None = None,
         identity: Callable[[], dict[str, Any]] = dict,
         every: float | None = None,
         cluster: Cluster = SINGLE,
@@ -63,6 +63,7 @@ class Checkpoint:
 
     def open(self, resume: bool, reporter: Reporter) -> None:
         assert self._path
+        self._say = reporter.say
         check_output(self._path)
         if resume and len(set(self._cluster.all_gather(self._path.exists()))) > 1:
             raise SettingsError(f"only some processes see {self._path}; put it on a shared disk")
@@ -114,7 +115,10 @@ class Checkpoint:
         if cluster.is_leader:
             remove_scraps(self._path)
             state = {"identity": self._identity(), "parts": parts, "results": self._results}
-            artifact.write(state, self._path)
+            try:
+                artifact.write(state, self._path)
+            except StorageError as error:  # an outage may be over by the end of the run
+                self._say(f"Training goes on without a new checkpoint: {error}")
         wait = max(_USUAL_SECONDS, _WORK_PER_SAVE * (monotonic() - started))
         self._due = monotonic() + (wait if self._every is None else self._every)
 
@@ -133,7 +137,7 @@ class Checkpoint:
                     check_alike(saved := self._saved.pop(name), part.state(), name)
                     part.restore(saved)
 
-    def _load(self, path: Path) -> None:
+    def _load(self, path: Location) -> None:
         state, identity = artifact.read(path, mapped=True), self._identity()
         if "identity" not in state:
             raise ModelFileError(f"{path} is not a checkpoint")
