@@ -6,6 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
+from pyarrow import fs
 
 import ctrkit
 from ctrkit._runtime.locations import address_of, locate
@@ -120,3 +121,17 @@ def test_a_bad_address_is_refused(given):
     with pytest.raises(SettingsError, match="address") as caught:
         locate(given)
     assert "secret" not in str(caught.value)
+
+
+def test_folders_that_a_listing_only_implies(monkeypatch):
+    """As on GCS."""
+
+    class Store:
+        def get_file_info(self, asked):
+            if isinstance(asked, str):
+                kind = fs.FileType.Directory if asked == "b/log" else fs.FileType.NotFound
+                return fs.FileInfo(asked, kind)
+            return [fs.FileInfo(key, fs.FileType.File) for key in ("b/log/d=1/x/a", "b/log/_t/a")]
+
+    monkeypatch.setattr("ctrkit._runtime.locations._file_system", lambda *_: Store())
+    assert list(map(str, data_paths("gs://b/log"))) == ["gs://b/log/d=1/x/a"]

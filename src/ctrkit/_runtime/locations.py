@@ -90,11 +90,16 @@ class Remote:
         return replace(self, listed=self._info())
 
     def listing(self, recursive: bool = False) -> list["Remote"]:
-        from pyarrow.fs import FileSelector
+        from pyarrow.fs import FileInfo, FileSelector, FileType
 
         selector = FileSelector(str(self.key), allow_not_found=True, recursive=recursive)
         with self.reaching("list") as store:
-            return [self._at(PurePosixPath(i.path), i) for i in store.get_file_info(selector)]
+            found = {PurePosixPath(info.path): info for info in store.get_file_info(selector)}
+        # GCS leaves out the folders that the keys only imply.
+        for folder in {above for key in found for above in key.parents}:
+            found[folder] = FileInfo(str(folder), FileType.Directory)
+        depth = len(self.parts)
+        return [self._at(key, info) for key, info in found.items() if len(key.parts) > depth]
 
     def revision(self) -> tuple[object, ...]:
         """Return something that changes with each write. The time alone is in whole seconds."""

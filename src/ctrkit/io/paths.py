@@ -113,8 +113,7 @@ class _Search:
         if folder not in self._listings:
             found: dict[Location, list[Location]] = {folder: []}
             for entry in sorted(folder.listing(deep)):
-                if entry != folder:
-                    found.setdefault(entry.parent, []).append(entry)
+                found.setdefault(entry.parent, []).append(entry)
             self._listings |= found
         return self._listings[folder]
 
