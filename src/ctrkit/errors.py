@@ -43,7 +43,7 @@ class ModelFileError(CtrkitError):
     """The file is not a whole model that this version can open."""
 
 
-class StorageError(CtrkitError, OSError):
+class StorageError(CtrkitError):
     """An object store cannot be reached, or refuses a request."""
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable, write_deltalake
 from pyarrow import fs
 
 import ctrkit
@@ -66,6 +65,8 @@ def test_a_folder_named_metadata_is_no_table():
 
 
 def test_a_delta_table_gives_its_present_rows_in_order_and_in_shares():
+    from deltalake import DeltaTable, write_deltalake
+
     for start in (0, 2, 4):
         part = pa.table({"n": [start, start + 1], "day": ["a b", None]})
         write_deltalake("lake/t", part, mode="append", partition_by=["day"])
@@ -82,6 +83,8 @@ def test_a_delta_table_gives_its_present_rows_in_order_and_in_shares():
 
 
 def test_what_deltalake_cannot_read_is_refused(monkeypatch):
+    from deltalake import write_deltalake
+
     table = pa.table({"n": [1]})
     write_deltalake("vectors", table, configuration={"delta.enableDeletionVectors": "true"})
     write_deltalake("mapped", table, configuration={"delta.columnMapping.mode": "name"})

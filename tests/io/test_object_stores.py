@@ -155,7 +155,7 @@ def test_a_dropped_read_is_repeated_or_reported(s3, proxy):
     assert column(f"{s3.url}/log.csv", "id") == ids
     assert next(chances, None) is None
     proxy.drops = lambda chunk: late in chunk
-    with pytest.raises(DataError, match=f"cannot read {s3.url}/log.csv") as caught:
+    with pytest.raises(CtrkitError, match=f"^cannot read {s3.url}/log.csv: AWS") as caught:
         column(s3.signed("log.csv"), "id")
     assert "hush" not in str(caught.value)
 

@@ -115,6 +115,17 @@ def fetched(path: Location) -> Iterator[Path]:
 
 
 @contextmanager
+def kept_at(path: Location) -> Iterator[Path]:
+    """Yield a local file to add to. An object gets its content at the end, even after a failure."""
+    with fetched(path) as file:
+        try:
+            yield file
+        finally:
+            if isinstance(path, Remote) and file.exists():
+                path.upload(file)
+
+
+@contextmanager
 def locked(path: Location, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Wait for any other process or thread that holds `path`. The lock dies with its process."""
     from filelock import FileLock, Timeout  # it takes a while to import, and few commands need it

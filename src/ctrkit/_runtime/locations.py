@@ -174,11 +174,11 @@ class Remote:
         names = sorted(name for name in os.environ if name.startswith(("AWS_", "GOOGLE_")))
         try:
             yield _file_system(root, os.getpid(), *map(os.environ.get, names))
-        except StorageError:
-            raise
         except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            cause = self.redacted(str(error).replace(root, str(self)))
-            raise StorageError(f"cannot {action} {self}: {cause}") from None
+            raise self.failure(action, str(error).replace(root, str(self))) from None
+
+    def failure(self, action: str, cause: str) -> StorageError:
+        return StorageError(f"cannot {action} {self}: {self.redacted(cause)}")
 
     def redacted(self, text: str) -> str:
         secret = self.login.partition(":")[2]
@@ -239,16 +239,24 @@ def input_file(path: Location) -> Any:
     return pa.OSFile(str(path)) if isinstance(path, Path) else path.input_file()
 
 
-def input_stream(path: Location, *, buffered: bool = False) -> Any:
-    """Return an Arrow stream, decompressed as the name says. A plain, unbuffered one seeks."""
+@contextmanager
+def input_stream(path: Location, *, buffered: bool = False) -> Iterator[Any]:
+    """Yield an Arrow stream, decompressed as the name says. A plain, unbuffered one seeks."""
     import pyarrow as pa
 
     if isinstance(path, Path):
-        return pa.input_stream(path)
+        with pa.input_stream(path) as stream:
+            yield stream
+        return
     codec = None
     with suppress(TypeError, ValueError):  # Arrow raises either for a name without a codec
         codec = pa.Codec.detect(path.name).name
-    return pa.input_stream(path.input_file(), codec, BUFFER_BYTES if codec or buffered else None)
+    buffer = BUFFER_BYTES if codec or buffered else None
+    try:
+        with pa.input_stream(path.input_file(), codec, buffer) as stream:
+            yield stream
+    except OSError as error:
+        raise path.failure("read", str(error)) from None
 
 
 def _url(scheme: str, login: str, key: str, query: str) -> str:

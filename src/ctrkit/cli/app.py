@@ -11,7 +11,9 @@ from typing import Annotated, Any
 import typer
 
 import ctrkit
+from ctrkit._runtime.config import configured
 from ctrkit._runtime.files import check_output
+from ctrkit._runtime.locations import locate
 from ctrkit.cli import deployment, evaluation, updating
 from ctrkit.cli.flags import (
     Data,
@@ -27,7 +29,7 @@ from ctrkit.cli.flags import (
 )
 from ctrkit.cli.launch import launched
 from ctrkit.errors import CtrkitError, MissingExtraError, needing_memory
-from ctrkit.settings import DECLARED, READING, make_settings
+from ctrkit.settings import DECLARED, READING
 
 app = typer.Typer(
     help="Click-through-rate prediction: a raw click log in, a calibrated model out.",
@@ -38,13 +40,16 @@ app = typer.Typer(
     context_settings={"max_content_width": 120},
 )
 
-Config = Annotated[Path | None, typer.Option(help="A TOML file of settings; flags override it.")]
-Out = Annotated[Path, typer.Option(help="Where to save the model.")]
+Config = Annotated[
+    str | None, typer.Option(metavar="PATH", help="A TOML file of settings; flags override it.")
+]
+Out = Annotated[str, typer.Option(metavar="PATH", help="Where to save the model.")]
 Valid = Annotated[
     list[str] | None, typer.Option(help="Validation data. If unset, rows are held out from DATA.")
 ]
 SettingsOut = Annotated[
-    Path | None, typer.Option(help="Also write a TOML file for --config that repeats the run.")
+    str | None,
+    typer.Option(metavar="PATH", help="Also write a TOML file for --config that repeats the run."),
 ]
 training_command = partial(
     app.command,
@@ -60,7 +65,7 @@ training_command = partial(
 def train(
     context: typer.Context,
     data: Data,
-    out: Out = Path("model.ctr"),
+    out: Out = "model.ctr",
     valid: Valid = None,
     config: Config = None,
     resume: Annotated[
@@ -90,7 +95,7 @@ def tune(
     budget: Annotated[
         str, typer.Option(help="Time to spend on the search, such as 90s or 2h.")
     ] = "10m",
-    out: Out = Path("model.ctr"),
+    out: Out = "model.ctr",
     valid: Valid = None,
     config: Config = None,
     save_settings: SettingsOut = None,
@@ -132,7 +137,9 @@ def predict(
     context: typer.Context,
     model: ModelFile,
     data: Data,
-    out: Annotated[Path, typer.Option(help="A .csv, .tsv or .parquet file for the scores.")],
+    out: Annotated[
+        str, typer.Option(metavar="PATH", help="A .csv, .tsv or .parquet file for the scores.")
+    ],
     keep: Keep = "",
     precision: Annotated[
         str, typer.Option(help="fp32, or bf16, which is faster on CPUs that support it.")
@@ -144,11 +151,11 @@ def predict(
     """Write each row's click probability, in input order."""
     from ctrkit.cli.show import show
 
-    check_output(out, [model])
+    path = check_output(out, [model])
     rows = ctrkit.load(model, cluster=context.obj).predict_to(
         data, out, keep=keep, encoding=encoding, precision=precision, quiet=quiet
     )
-    show({"rows": rows, "out": str(out)}, f"Wrote {rows:,} probabilities to {out}.", as_json)
+    show({"rows": rows, "out": str(path)}, f"Wrote {rows:,} probabilities to {path}.", as_json)
 
 
 for command in (
@@ -179,11 +186,11 @@ def inspect(
     from ctrkit.cli.show import show
     from ctrkit.ensemble import artifact
 
-    first = Path(data[0] if data else "")
+    first = locate(data[0] if data else "")
     if first.suffix == ".ctr" or (first.is_file() and artifact.is_model_file(first)):
         show(*inspect_model(first), as_json)
     else:
-        show(*inspect_data(data, valid, make_settings(settings, config)), as_json)
+        show(*inspect_data(data, valid, configured(settings, config)), as_json)
 
 
 @app.command()
@@ -197,9 +204,9 @@ def models(as_json: Json = False) -> None:
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="Folder for the log, model and report.")] = Path(
-        "ctrkit-demo"
-    ),
+    out: Annotated[
+        str, typer.Option(metavar="PATH", help="Folder for the log, model and report.")
+    ] = "ctrkit-demo",
     rows: Annotated[int, typer.Option(min=1000, help="Number of rows to generate.")] = 120_000,
     as_json: Json = False,
 ) -> None:
@@ -210,8 +217,9 @@ def demo(
     from ctrkit.io.output import write_batches
 
     say = Reporter().say
-    out.mkdir(parents=True, exist_ok=True)
-    past, recent, saved = out / "demo-train.csv", out / "demo-test.csv", out / "demo.ctr"
+    if isinstance(folder := locate(out), Path):
+        folder.mkdir(parents=True, exist_ok=True)
+    past, recent, saved = (folder / f"demo{end}" for end in ("-train.csv", "-test.csv", ".ctr"))
     log, cut = ad_log(rows), rows * 5 // 6
     write_batches(iter(log[:cut].to_batches()), past)
     write_batches(iter(log[cut:].to_batches()), recent)
@@ -219,21 +227,21 @@ def demo(
     say(f"\n$ ctrkit train {past} --label click --out {saved}")
     model = ctrkit.train(past, label="click")
     model.save(saved)
-    scores = out / "demo-scores.csv"
+    scores = folder / "demo-scores.csv"
     say(f"\n$ ctrkit predict {saved} {recent} --keep user_id,ad_id --out {scores}")
     model.predict_to(recent, scores, keep=["user_id", "ad_id"])
     say(f"\n$ ctrkit evaluate {saved} {recent}")
     metrics = model.evaluate(recent)
-    say(f"\n$ ctrkit report {saved} {recent} --out {out / 'report.html'}")
+    say(f"\n$ ctrkit report {saved} {recent} --out {folder / 'report.html'}")
     try:
-        model.report(recent, out / "report.html")
+        model.report(recent, folder / "report.html")
     except MissingExtraError as error:
         say(f"No report: {error}")
     show(metrics, describe_metrics(metrics, "later rows"), as_json)
 
 
 def _fit_and_save(
-    how: str, data: list[str], given: dict[str, Any], out: Path, toml: Path | None, as_json: bool
+    how: str, data: list[str], given: dict[str, Any], out: str, toml: str | None, as_json: bool
 ) -> None:
     started = time.perf_counter()
     from ctrkit.cli.show import describe_metrics, show
@@ -247,8 +255,8 @@ def _fit_and_save(
         model.save_settings(toml)
     seconds = model.summary["seconds"] | {"total": time.perf_counter() - started}
     text = describe_metrics(model.summary, "validation rows")
-    text += f"\nSaved {out} after {seconds['total']:.1f} s."
-    show(model.summary | {"seconds": seconds, "model": str(out)}, text, as_json)
+    text += f"\nSaved {locate(out)} after {seconds['total']:.1f} s."
+    show(model.summary | {"seconds": seconds, "model": str(locate(out))}, text, as_json)
 
 
 def main() -> None:

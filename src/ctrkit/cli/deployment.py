@@ -1,12 +1,12 @@
 """The commands that take a model to production."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import ctrkit
 from ctrkit._runtime.files import check_output
+from ctrkit._runtime.locations import locate
 from ctrkit.cli.flags import Json, ModelFile
 from ctrkit.serving.options import Options
 
@@ -14,7 +14,8 @@ from ctrkit.serving.options import Options
 def export(
     model: ModelFile,
     out: Annotated[
-        Path, typer.Option(help="An .onnx file, or a .parquet file for the embeddings.")
+        str,
+        typer.Option(metavar="PATH", help="An .onnx file, or a .parquet file for the embeddings."),
     ],
     quantise: Annotated[
         bool, typer.Option("--quantise", help="Store the embedding table in 8 bits.")
@@ -42,7 +43,7 @@ def export(
 
 def serve(
     model: Annotated[
-        Path,
+        str,
         typer.Argument(help="A model file or its ONNX export. Overwrite it to deploy a new model."),
     ],
     host: Annotated[
@@ -75,11 +76,12 @@ def serve(
     ] = Options.max_queue,
 ) -> None:
     """Serve a model over HTTP."""
+    path = locate(model)
     options = Options(
         host=host,
         port=port,
         workers=workers,
-        name=name or model.stem,
+        name=name or path.stem,
         token=token,
         no_token=no_token,
         max_body=max_body,
@@ -89,4 +91,4 @@ def serve(
     )
     from ctrkit.serving.server import serve
 
-    serve(model, options)
+    serve(path, options)

@@ -1,6 +1,5 @@
 """The commands that judge a model on a log."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -35,8 +34,11 @@ def evaluate(
     by: By = "",
     group: Group = None,
     against: Annotated[
-        Path | None,
-        typer.Option(help=f"Baseline model to compare with. Exit with {WORSE} if MODEL is worse."),
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help=f"Baseline model to compare with. Exit with {WORSE} if MODEL is worse.",
+        ),
     ] = None,
     tolerance: Annotated[
         float, typer.Option(help="Largest difference from the baseline that is ignored.")
@@ -69,8 +71,10 @@ def explain(
     model: ModelFile,
     data: Data,
     out: Annotated[
-        Path | None,
-        typer.Option(help="Write each row's Shapley contributions to this file instead."),
+        str | None,
+        typer.Option(
+            metavar="PATH", help="Write each row's Shapley contributions to this file instead."
+        ),
     ] = None,
     keep: Keep = "",
     target: Target = None,
@@ -90,18 +94,20 @@ def explain(
     if not out:
         result = ctrkit.load(model).explain(data, target=target, encoding=encoding)
         return show(result, describe_explanation(result), as_json)
-    check_output(out, [model])
+    path = check_output(out, [model])
     rows = ctrkit.load(model).contributions_to(
         data, out, keep=keep, references=references, target=target, encoding=encoding, quiet=quiet
     )
-    show({"rows": rows, "out": str(out)}, f"Explained {rows:,} rows in {out}.", as_json)
+    show({"rows": rows, "out": str(path)}, f"Explained {rows:,} rows in {path}.", as_json)
 
 
 @with_sql
 def report(
     model: ModelFile,
     data: Data,
-    out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
+    out: Annotated[
+        str, typer.Option(metavar="PATH", help="The HTML file to write.")
+    ] = "report.html",
     by: By = "",
     group: Group = None,
     target: Target = None,
@@ -113,7 +119,7 @@ def report(
     """Write one HTML page of metrics, slices, importance and drift."""
     from ctrkit.cli.show import show
 
-    check_output(out, [model])
+    path = check_output(out, [model])
     result = ctrkit.load(model).report(
         data,
         out,
@@ -124,4 +130,4 @@ def report(
         positive=positive,
         encoding=encoding,
     )
-    show(result | {"out": str(out)}, f"Wrote {out}.", as_json)
+    show(result | {"out": str(path)}, f"Wrote {path}.", as_json)

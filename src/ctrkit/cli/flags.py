@@ -12,11 +12,14 @@ from typer.core import TyperCommand
 
 from ctrkit.settings import DECLARED, Names, Sizes, without_none
 
-ModelFile = Annotated[Path, typer.Argument(help="A file written by `ctrkit train`.")]
+# Paths stay text until `locate`, since `Path` would change a URL.
+ModelFile = Annotated[str, typer.Argument(help="A file written by `ctrkit train`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Data = Annotated[
     list[str],
-    typer.Argument(help="Files, folders or globs; - is standard input.", default_factory=list),
+    typer.Argument(
+        help="Files, folders, globs or URLs; - is standard input.", default_factory=list
+    ),
 ]
 Encoding = Annotated[str, typer.Option(help="Character encoding of text files.")]
 Keep = Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy to the output.")]

@@ -1,9 +1,9 @@
 """What `ctrkit inspect` reports. Neither kind of input needs torch."""
 
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
+from ctrkit._runtime.locations import Location
 from ctrkit._runtime.reporter import Reporter, describe_columns
 from ctrkit.cli.show import describe_metrics, describe_update
 from ctrkit.data.dataset import prepare
@@ -34,7 +34,7 @@ def inspect_data(
     return result, "\n".join(lines)
 
 
-def inspect_model(path: Path) -> tuple[dict[str, Any], str]:
+def inspect_model(path: Location) -> tuple[dict[str, Any], str]:
     with artifact.refusing_damage(path):
         return _describe(ModelFile.read(path))
 

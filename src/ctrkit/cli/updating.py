@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import ctrkit
 from ctrkit._runtime.files import check_output, locked
+from ctrkit._runtime.locations import Location
 from ctrkit.cli.flags import (
     Data,
     Encoding,
@@ -22,7 +22,9 @@ from ctrkit.cli.flags import (
 )
 from ctrkit.settings import UPDATING
 
-Out = Annotated[Path, typer.Option(help="Where to save the new model; it may be MODEL itself.")]
+Out = Annotated[
+    str, typer.Option(metavar="PATH", help="Where to save the new model; it may be MODEL itself.")
+]
 _INHERITED = "  [default: the model's]"
 _HELP = {
     "label_delay": "Leave out the rows this close to the log's end, such as 2h." + _INHERITED,
@@ -60,13 +62,13 @@ def update(
     """Score a new log, then train on it incrementally."""
     from ctrkit.cli.show import describe_update, show
 
-    with _writing(out, data, quiet):
+    with _writing(out, data, quiet) as path:
         updated = ctrkit.load(model).update(
             data, max_table_rows=max_table_rows, again=again, force=force, quiet=quiet, **settings
         )
-        updated.save(out)
+        updated.save(path)
     record = updated.summary["updates"][-1]
-    show(record | {"model": str(out)}, f"{describe_update(record)}\nSaved {out}.", as_json)
+    show(record | {"model": str(path)}, f"{describe_update(record)}\nSaved {path}.", as_json)
 
 
 @with_sql
@@ -82,22 +84,22 @@ def calibrate(
     """Fit a probability calibrator. Give it recent rows that the model has not learned."""
     from ctrkit.cli.show import describe_metrics, show
 
-    with _writing(out, data, quiet=False):
+    with _writing(out, data, quiet=False) as path:
         calibrated = ctrkit.load(model).calibrate(
             data, negative_rate=negative_rate, positive=positive, encoding=encoding
         )
-        calibrated.save(out)
+        calibrated.save(path)
     before = calibrated.summary["before_calibrating"]
-    text = f"{describe_metrics(before, 'rows, without a calibrator')}\nSaved {out}."
-    show(before | {"model": str(out)}, text, as_json)
+    text = f"{describe_metrics(before, 'rows, without a calibrator')}\nSaved {path}."
+    show(before | {"model": str(path)}, text, as_json)
 
 
 @contextmanager
-def _writing(out: Path, data: list[str], quiet: bool) -> Iterator[None]:
+def _writing(out: str, data: list[str], quiet: bool) -> Iterator[Location]:
     """Lock `out` before the model is read, so that a second command builds on this result."""
     from ctrkit._runtime.reporter import Reporter
     from ctrkit.io.paths import data_paths
 
-    check_output(out, data_paths(data))
-    with locked(out, lambda: Reporter(quiet).say(f"Waiting for another update of {out}.")):
-        yield
+    path = check_output(out, data_paths(data))
+    with locked(path, lambda: Reporter(quiet).say(f"Waiting for another update of {path}.")):
+        yield path

@@ -14,7 +14,7 @@ from safetensors.numpy import load, save, save_file
 
 from ctrkit._runtime.files import fetched, replacing
 from ctrkit._runtime.locations import Location
-from ctrkit.errors import ModelFileError, needing_memory
+from ctrkit.errors import ModelFileError, StorageError, needing_memory
 
 FORMAT_VERSION = 2
 _MARK = "ctrkit"
@@ -76,7 +76,7 @@ def refusing_damage(path: Location, verdict: str = "is truncated or damaged") ->
     try:
         with needing_memory(f"loading {path}", _FOR_LOADING):
             yield
-    except (ModelFileError, OSError, MemoryError):
+    except (ModelFileError, StorageError, OSError, MemoryError):
         raise
     except Exception as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())

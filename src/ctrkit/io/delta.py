@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from ctrkit._runtime.locations import Location, Remote
-from ctrkit.errors import DataError, needing_extra
+from ctrkit.errors import CtrkitError, DataError, needing_extra
 from ctrkit.io.part import Part, block_rows, without_pandas_index
 
 
@@ -65,7 +65,7 @@ class DeltaTable(Part):
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (DataError, MemoryError):
+        except (CtrkitError, MemoryError):
             raise
         except Exception as error:  # deltalake raises bare exceptions too
             cause = " ".join(str(error).split())

@@ -104,8 +104,10 @@ class Lines:
     def _open(self, newline: str | None) -> Iterator[io.TextIOWrapper]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         try:
-            stream = input_stream(self.path, buffered=True)
-            with io.TextIOWrapper(stream, encoding, "surrogateescape", newline) as text:
+            with (
+                input_stream(self.path, buffered=True) as stream,
+                io.TextIOWrapper(stream, encoding, "surrogateescape", newline) as text,
+            ):
                 yield text
         except (OSError, UnicodeError) as error:
             raise DataError(f"cannot read {self.name}: {error}") from None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ctrkit._runtime.locations import Location, Remote, locate
-from ctrkit.errors import DataError
+from ctrkit.errors import DataError, StorageError
 from ctrkit.io.query import Query
 
 STANDARD_INPUT = Path("-")
@@ -26,12 +26,16 @@ _INSTEAD = {
 
 def data_paths(data: Any) -> list[Location]:
     """Return the files and Delta folders that `data` names; none if it is a table in memory."""
+    if isinstance(data, Query):
+        return [*data_paths(data.data), *filter(None, [data.file])]
     if isinstance(data, str | PathLike | Remote):
         data = [data]
     if not isinstance(data, list | tuple) or all(isinstance(row, Mapping) for row in data):
         return []
+    if all(hasattr(item, "columns") for item in data):  # frames
+        return []
     if not all(isinstance(item, str | PathLike | Remote) for item in data):
-        raise DataError("a list of data must hold only paths or only dicts")
+        raise DataError("a list of data must hold only paths, only dicts or only frames")
     search = _Search()
     # One file of a table may be meant. Several are a glob that the shell has expanded.
     return [path for item in data for path in search.expand(locate(item), len(data) == 1)]
@@ -121,10 +125,10 @@ class _Search:
         entry = folder / name
         return entry.as_listed() if isinstance(entry, Remote) else entry
 
-    def _table_kind(self, folder: Location) -> str | None:
+    def _table_kind(self, folder: Location, *tolerated: type[Exception]) -> str | None:
         names = {entry.name for entry in self._listings.get(folder, ())} or _MARKS
         for mark in filter(names.__contains__, _MARKS):
-            with suppress(OSError):  # the user may have no right to look above the data
+            with suppress(*tolerated):
                 if (folder / mark).is_dir() and (
                     mark != "metadata"
                     or any(_ICEBERG_METADATA.match(e.name) for e in self._entries(folder / mark))
@@ -134,7 +138,8 @@ class _Search:
 
     def _refuse_within_table(self, folder: Location, asked: Location) -> None:
         while folder not in self._outside_tables:
-            if kind := self._table_kind(folder):
+            # The user may have no right to look above the data.
+            if kind := self._table_kind(folder, OSError, StorageError):
                 raise DataError(
                     f"{asked} reaches into the {kind} table {folder}, whose files may hold "
                     f"deleted or repeated rows; {_INSTEAD[kind]}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ctrkit._runtime.locations import Location, locate
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.io.part import Part
 from ctrkit.io.sql import OFFLINE
@@ -19,8 +20,8 @@ class Query:
     data: Any = None  # what the query knows as the table `data`
 
     @property
-    def file(self) -> Path | None:
-        return Path(self.sql) if is_query_file(self.sql) else None
+    def file(self) -> Location | None:
+        return locate(self.sql) if is_query_file(self.sql) else None
 
     def parts(self, table: Any) -> list[Part]:
         """Run it. `table` is `data` as an Arrow stream."""
@@ -42,10 +43,13 @@ class Query:
                 raise DataError(f"cannot run {name}: {error}") from None
 
     def _statements(self, database: Any, name: str) -> list[Any]:
-        try:
-            text = self.file.read_text("utf-8-sig") if self.file else self.sql
-        except UnicodeError as error:
-            raise DataError(f"cannot read {name}: {error}") from None
+        text = self.sql
+        if self.file:
+            try:
+                with self.file.open("rb") as file:
+                    text = file.read().decode("utf-8-sig")
+            except UnicodeError as error:
+                raise DataError(f"cannot read {name}: {error}") from None
         statements = database.extract_statements(text)
         types = [statement.type.name for statement in statements]
         # INSTALL would download an extension, and COPY would write a file.

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ctrkit._runtime.locations import Location
 from ctrkit._runtime.threads import read_ahead
 from ctrkit.errors import DataError, listing
 from ctrkit.io.formats import open_part
@@ -65,7 +65,7 @@ class Source:
     def __init__(self, data: Any, expected: Expected, encoding: str = "utf-8") -> None:
         if is_query_file(only := data[0] if isinstance(data, list) and len(data) == 1 else data):
             data = Query(str(only))
-        self._paths: list[Path] = []  # of the parts, if those are files
+        self._paths: list[Location] = []  # of the parts, if those are files
         self.parts: list[Part] = []
         if isinstance(data, Query):
             self.parts = data.parts(
@@ -92,7 +92,7 @@ class Source:
         alike = chain([first], (batch.cast(first.schema) for batch in batches))
         return pa.RecordBatchReader.from_batches(first.schema, alike).__arrow_c_stream__()
 
-    def _open_files(self, paths: list[Path], expected: Expected, encoding: str) -> None:
+    def _open_files(self, paths: list[Location], expected: Expected, encoding: str) -> None:
         """Jobs leave empty files beside their output, which are skipped."""
         for path in paths:
             values = {} if is_stream(path) else partition_values(path.absolute().parent.parts)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -12,26 +11,16 @@ from ctrkit.io.part import Part, block_rows, without_pandas_index
 
 
 class ParquetFile(Part):
-    """Each folder above it that is named `key=value` adds a column, as in Hive."""
-
     def __init__(self, path: Location, name: str) -> None:
         from pyarrow import parquet
 
         self.name, self._path = name, path
         with _reading(name), input_file(path) as file:
-            stored = without_pandas_index(parquet.read_schema(file).names)
-        folders = (folder.partition("=") for folder in path.absolute().parent.parts)
-        self._keys = {
-            unquote(key): pa.scalar(None if value == _HIVE_NULL else unquote(value), pa.string())
-            for key, equals, value in folders
-            if key and equals and unquote(key) not in stored
-        }
-        self.columns, self.partitions = [*stored, *self._keys], list(self._keys)
+            self.columns = without_pandas_index(parquet.read_schema(file).names)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         from pyarrow import parquet
 
-        stored = [name for name in columns if name not in self._keys] or self.columns[:1]
         buffer = BUFFER_BYTES if isinstance(self._path, Remote) else 1 << 18
         with _reading(self.name), input_file(self._path) as source:
             file = parquet.ParquetFile(source, buffer_size=buffer, pre_buffer=False)

@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from ctrkit._runtime.locations import input_stream
 from ctrkit._runtime.threads import map_ahead
 from ctrkit.errors import DataError
 from ctrkit.io.lines import MAX_TITLE_LINES, Lines
@@ -85,7 +86,7 @@ class TextFile(Part):
     def _pieces(self) -> Iterator[bytes]:
         """Yield the rows below the header, as UTF-8, in pieces of whole rows."""
         scanner = RowScanner(self._delimiter, len(self.columns), self._quoted)
-        with pa.input_stream(self._file.path) as stream:
+        with input_stream(self._file.path) as stream:
             if self._start or self._stop:
                 stream = stream.get_stream(self._start, (self._stop or stream.size()) - self._start)
             if (encoding := self._file.encoding.removesuffix("-sig")) != "utf-8":
@@ -108,7 +109,7 @@ class TextFile(Part):
 
     def cut_near(self, fraction: float) -> int | None:
         """Return the byte offset of a line start, or None if a quoted cell may be open there."""
-        with pa.input_stream(self._file.path) as file:
+        with input_stream(self._file.path) as file:
             if not file.seekable() or self._file.encoding != "utf-8":
                 return None
             wanted = int(fraction * file.size())
@@ -139,7 +140,7 @@ class TextFile(Part):
         """Between tabs a quote is text, unless the first ones are plainly a writer's quoting."""
         if any('"' in line for line in head):
             return has_quoted_cells(head, self._delimiter)
-        with pa.input_stream(self._file.path) as stream:
+        with input_stream(self._file.path) as stream:
             start = stream.read(_QUOTES_JUDGED_BYTES)
         if (quote := start.find(b'"')) < 0:
             return False

@@ -17,7 +17,7 @@ from pathlib import Path
 from ctrkit._runtime.budget import Costs
 from ctrkit._runtime.files import replacing
 from ctrkit._runtime.locations import Location, Remote, address_of
-from ctrkit.errors import CtrkitError, ModelFileError
+from ctrkit.errors import CtrkitError, ModelFileError, StorageError
 from ctrkit.inference import exports
 from ctrkit.scorer import Scorer
 from ctrkit.serving.bundle import EXPORT
@@ -126,7 +126,7 @@ class Publisher:
             if isinstance(self._source, Remote):
                 return self._source.revision()
             status = self._source.stat()
-        except OSError:
+        except (OSError, StorageError):
             return ()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
