@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from ctrkit import Scorer
-from ctrkit.data import survey
+from ctrkit.data import infer, survey
 from ctrkit.errors import DataError
 from ctrkit.export.graph import Graph
 from ctrkit.features.cells import CellError
