@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.sparse import csr_matrix
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -51,3 +52,12 @@ def test_a_notebook_shows_metrics_and_columns_as_text():
     assert f"{trained.summary['auc']:.4f}" in page
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_sparse_and_dense_rows_score_alike(is_sparse):
+    rng = np.random.default_rng(0)
+    dense = rng.random((300, 3)) * (rng.random((300, 3)) < 0.6)
+    sparse = csr_matrix(dense)
+    fitted = CTRClassifier(model="lr").fit(sparse if is_sparse else dense, dense[:, 0] > 0.3)
+    np.testing.assert_allclose(fitted.predict_proba(sparse), fitted.predict_proba(dense))

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
@@ -15,6 +16,7 @@ from ctrkit.features.cells import CellError
 from ctrkit.features.kinds.number import NumberKind
 from ctrkit.features.schema import Column
 from ctrkit.features.tensors import OWNERS
+from ctrkit.io.structs import value_in
 
 with needing_extra("onnx"):
     from ctrkit.inference.exports import fetched
@@ -23,6 +25,7 @@ with needing_extra("onnx"):
 
 
 _MOST_POWER = 10
+_ABSENT = object()
 _BID_KIND, _BID = NumberKind(), Column("bid", NumberKind.name, "")
 
 
@@ -58,6 +61,10 @@ class Scorer:
         self.schema, self.targets = self._session.schema, self._session.schema.targets
         self._no_scores = np.empty((0, len(self.targets)))
         self._names = {column.name for column in self.columns}
+        self._stands_for: dict[str, list[str]] = {}
+        for name in self._names:
+            for key in accumulate(name.casefold().split("."), "{}.{}".format):
+                self._stands_for.setdefault(key, []).append(name)
 
     @property
     def columns(self) -> list[Column]:
@@ -121,20 +128,24 @@ class Scorer:
         for place, row in enumerate(rows):
             if type(row) is not dict and not isinstance(row, Mapping):
                 raise DataError(f"row {place} (from 0) is a {type(row).__name__}, not a dict")
-        if not rows or self._names <= ({**context, **rows[0]} if context else rows[0]).keys():
-            return context, rows
         keys = set(context).union(*rows)
-        if self._names <= keys:
+        if not rows or keys == self._names:
             return context, rows
-        folded = {name.casefold(): name for name in self._names - keys}
-        spelling = {key: name for key in keys if (name := folded.get(str(key).casefold()))}
-        if absent := sorted(self._names - keys - set(spelling.values())):
+        if others := [key for key in keys - self._names if str(key).casefold() in self._stands_for]:
+            context, *rows = (self._respelled(row, others) for row in (context, *rows))
+            keys = set(context).union(*rows)
+        if absent := sorted(self._names - keys):
             raise DataError(f"no row has the column {listing(absent)}; a missing value is null")
-        spelling |= {name: name for name in self._names}
-        context, *rows = (
-            {spelling[key]: row[key] for key in row if key in spelling} for row in (context, *rows)
-        )
         return context, rows
+
+    def _respelled(self, row: Row, keys: list[str]) -> Row:
+        """Adds the columns that these keys hold: in another letter case, or as their fields."""
+        found = {}
+        for key in filter(row.__contains__, keys):
+            for name in self._stands_for[str(key).casefold()]:
+                if (value := value_in({key: row[key]}, name, _ABSENT)) is not _ABSENT:
+                    found[name] = value
+        return {**found, **row} if found else row
 
     def _score(self, context: Row, rows: Sequence[Row]) -> np.ndarray:
         scores, done = [self._no_scores], 0

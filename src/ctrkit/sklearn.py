@@ -12,6 +12,7 @@ from ctrkit.io.frames import Frame
 from ctrkit.settings import DECLARED
 
 with needing_extra("sklearn"):
+    from scipy.sparse import csr_array, issparse
     from sklearn.base import BaseEstimator, ClassifierMixin
     from sklearn.utils import check_array, check_consistent_length, column_or_1d
     from sklearn.utils.multiclass import type_of_target
@@ -31,6 +32,8 @@ class CTRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     `X` is a frame with columns of any kind, an array, or a sparse matrix. After `fit`, `model_`
     is the `ctrkit.Model`.
     """
+
+    _is_sparse = False  # whether `fit` had a sparse matrix
 
     def __init__(self, **settings: Any) -> None:
         for name, value in (_DEFAULTS | settings).items():
@@ -83,13 +86,17 @@ class CTRClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _columns(self, X: Any, *, reset: bool) -> dict[str, Any]:
-        if hasattr(X, "columns"):  # not converted, since its columns differ in type
+        if reset:
+            self._is_sparse = issparse(X)
+        if hasattr(X, "columns") and not self._is_sparse:  # its columns may differ in type
             validate_data(self, X, reset=reset, skip_check_array=True)
             columns = Frame(X).values
         else:
             checks = {"dtype": None, "accept_sparse": "csr", "ensure_all_finite": False}
             X = validate_data(self, X, reset=reset, **checks)
-            if hasattr(X, "indptr"):
+            if self._is_sparse != issparse(X):  # read it as in `fit`
+                X = csr_array(X.astype(float)) if self._is_sparse else X.toarray()
+            if self._is_sparse:
                 items = pa.StructArray.from_arrays([X.indices, X.data], ["item", "weight"])
                 return {"features": pa.LargeListArray.from_arrays(X.indptr, items)}
             columns = {str(index): values for index, values in enumerate(X.T)}

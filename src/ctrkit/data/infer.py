@@ -61,6 +61,7 @@ def infer(
 
     The model decides whether labels are read as a funnel, and a shared list as a history.
     """
+    source.keep_whole(settings.weighted_lists)
     labels = [settings.label] if settings.label in source.columns else settings.labels
     labels, histories = (
         list(dict.fromkeys(source.resolve_columns(labels))),
@@ -145,7 +146,7 @@ def _declared_kinds(source: Source, settings: Settings, labels: list[str]) -> di
     }
     kinds: dict[str, str] = {}
     for kind, names in declared.items():
-        for name in source.resolve_columns(names):
+        for name in source.with_fields(source.resolve_columns(names)):
             if kinds.setdefault(name, kind) != kind and (kinds[name], kind) != ("group", "ignored"):
                 raise SettingsError(f"column {name!r} is declared as both {kinds[name]} and {kind}")
     for name, role in source.roles.items():

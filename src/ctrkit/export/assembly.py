@@ -19,9 +19,11 @@ from ctrkit.export.graph import Graph, Value
 from ctrkit.export.network import logits_of
 from ctrkit.export.pooling import Pooling
 from ctrkit.export.reading import read_columns
+from ctrkit.features.aliases import Aliases, checksum
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.growth import compact
-from ctrkit.features.tensors import CODES
+from ctrkit.features.tensors import CODES, padded_scores
+from ctrkit.features.vocabulary import Vocabulary
 from ctrkit.inference import exports
 from ctrkit.inference.layout import METADATA, Layout, input_of
 
@@ -50,7 +52,7 @@ def write_onnx(
     """`name` is what the file will be called in the end. Returns any file written beside it."""
     graph, encoder = Graph(), compact(ensemble.encoder, keep_waiting=False)
     layout = Layout.of(encoder.schema)
-    read_columns(graph, layout, encoder.schema.features)
+    rows = read_columns(graph, layout, encoder.schema.features)
     assembly = Assembly(graph, encoder, layout, encode(graph, encoder, layout), quantise)
     by_kind: dict[type[Member], dict[int, float]] = {}
     for place, (member, share) in enumerate(zip(ensemble.members, ensemble.shares, strict=True)):
@@ -71,7 +73,8 @@ def write_onnx(
             final = _calibrated(graph, final, ensemble.calibrators[target])
         before = final = graph.Min(before, final) if target and ensemble.is_capped else final
         # The runtime's Sigmoid is an approximation, which is far off for very rare clicks.
-        graph.named(output, graph.Reciprocal(graph.Add(graph.Exp(graph.Neg(final)), 1.0)))
+        scores = graph.Reciprocal(graph.Add(graph.Exp(graph.Neg(final)), 1.0))
+        graph.named(output, graph.Slice(graph.named(padded_scores(output), scores), [0], rows))
 
     # The server counts unseen values by their codes, even where no member reads those.
     graph.nodes, used = exports.needed(graph.nodes, [*outputs, CODES])
@@ -79,6 +82,11 @@ def write_onnx(
     described: dict[str, Any] = {"format": exports.FORMAT_VERSION, "model": ensemble.plan.model}
     described["schema"] = encoder.schema.state()
     described["broadcast"] = [column.name for column in layout.lists if layout.full_tensor]
+    described["ambiguous"] = {
+        name: [checksum(text) for text in Aliases.of(coder).ambiguous()]
+        for name, coder in encoder.coders.items()
+        if isinstance(coder, Vocabulary)
+    }
     onnx.helper.set_model_props(model, {METADATA: json.dumps(described)})
     constants = {key: array for key, array in graph.constants.items() if key in used}
     return exports.write(model, constants, path, name, external)

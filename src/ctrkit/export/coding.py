@@ -9,12 +9,13 @@ from ctrkit._runtime.forking import cached_property
 from ctrkit.export.graph import Graph, Value
 from ctrkit.export.lookup import look_up, salt, text_keys
 from ctrkit.export.sharing import shared_map
+from ctrkit.features.aliases import Aliases
 from ctrkit.features.crosses import MULTIPLIER, FeatureCross, Part
 from ctrkit.features.encoder import Encoder
 from ctrkit.features.kinds.registry import batches, kind_of
 from ctrkit.features.parser import Coders
 from ctrkit.features.rows import Key
-from ctrkit.features.tensors import CELLS, CODES, OWNERS
+from ctrkit.features.tensors import CELLS, CODES, FOUND, OWNERS
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Hashing, Vocabulary
 from ctrkit.inference.layout import Layout
 
@@ -27,7 +28,7 @@ class Codes:
         self._schema = encoder.schema
         if layout.coded:
             used = [column.vocabulary for column in layout.coded]
-            graph.named(CODES, _cell_codes(graph, encoder.coders, used))
+            graph.named(CODES, graph.Abs(graph.named(FOUND, _cell_codes(graph, self.coders, used))))
         self._blocks = [
             block
             for kind, columns in batches(encoder.schema.inputs)
@@ -92,7 +93,7 @@ def _identity(part: Part) -> tuple[Key, bool]:
 
 
 def _cell_codes(graph: Graph, coders: Coders, used: list[str]) -> Value:
-    """`used` names each column's vocabulary."""
+    """`used` names each column's vocabulary. The code of a value that is not known is negative."""
     if isinstance(first := coders[used[0]], Hashing):
         buckets = graph.Mod(graph.hashed(CELLS, 0), first.buckets)
         is_missing = graph.Equal(CELLS, graph.text(""))
@@ -103,8 +104,12 @@ def _cell_codes(graph: Graph, coders: Coders, used: list[str]) -> Value:
     for name, offset in salts.items():
         coder = coders[name]
         assert isinstance(coder, Vocabulary)
-        codes.append(np.arange(MISSING_CODE, len(coder), dtype=np.int32))
-        keys.append(coder.digests(codes[-1]) + offset)
+        aliases, stored = Aliases.of(coder), np.arange(MISSING_CODE, len(coder), dtype=np.int32)
+        texts, meant = aliases.spelled_out()
+        others = texts.digests(np.arange(FIRST_CODE, len(texts)))
+        stored = stored[~np.isin(stored, coder.encode(texts.values(), grow=False))]
+        codes += [np.where(aliases.is_known[stored], stored, -stored), meant]
+        keys += [coder.digests(stored) + offset, others + offset]
     cell_salts = graph.Gather(np.array([salts[name] for name in used]), OWNERS)
     wanted = graph.Add(text_keys(graph, CELLS), cell_salts)
     return look_up(graph, wanted, np.concatenate(keys), np.concatenate(codes))

@@ -15,6 +15,7 @@ from ctrkit.inference.exports import declared
 OPSET = 20  # the first with the string operators
 _RUNTIME_DOMAIN = "com.microsoft"
 _RUNTIME_OPERATORS = ("MurmurHash3", "Tokenizer")
+_NUMBER = r"\s*[+-]?(\d{1,299}(\.\d*)?|\.\d+)([eE][+-]?\d+)?\s*"
 Value = str  # the name of a tensor
 
 
@@ -98,6 +99,32 @@ class Graph:
         pieces = self.Tokenizer(text, mark=0, mincharnum=1, pad_value="", **how)
         shape = self.join([self.Shape(text), self.constant([least])], 0)
         return self.join([pieces, self.Expand(self.text(""), shape)], -1)
+
+    def numbers(self, text: Value) -> Value:
+        """Returns float64, with NaN for text that is not a finite number.
+
+        The runtime's Cast follows the locale and fails out of range, so it is given only digits.
+        """
+
+        def part(text: Value, pattern: str, place: int = 0) -> Value:
+            return self.take(self.tokens(text, pattern, place + 1), place, axis=-1)
+
+        def integer(digits: Value) -> Value:
+            return self.cast(digits, np.float64)
+
+        is_number = self.matches(text, _NUMBER)
+        text = self.Where(is_number, text, self.text("0"))
+        digits = self.StringConcat(self.text("0"), part(text, r"[\d.]+"))
+        digits = self.StringConcat(digits, self.text(".0"))
+        whole, fraction = (part(digits, r"\d{1,300}", place) for place in (0, 1))
+        scale = self.Sub(integer(self.StringConcat(self.text("1"), fraction)), integer(fraction))
+        size = self.Add(integer(whole), self.Div(integer(fraction), scale))
+        exponent = part(self.StringConcat(text, self.text("e0")), r"[eE][+-]?\d{1,300}")
+        power = self.Pow(np.float64(10), integer(self.without(exponent, "[eE]")))
+        size = self.Where(self.Greater(size, np.float64(0)), self.Mul(size, power), size)
+        is_finite = self.And(is_number, self.Less(size, np.float64("inf")))
+        signed = self.Where(self.matches(text, r"\s*-.*"), self.Neg(size), size)
+        return self.Where(is_finite, signed, np.float64("nan"))
 
     def total(self, values: Sequence[Value]) -> Value:
         return values[0] if len(values) == 1 else self.Sum(*values)

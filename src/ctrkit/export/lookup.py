@@ -18,7 +18,7 @@ def text_keys(graph: Graph, text: Value) -> Value:
 
 
 def look_up(graph: Graph, wanted: Value, keys: np.ndarray, values: np.ndarray) -> Value:
-    """Returns the value, above 0, of each `wanted` key, or 0 if it is not among `keys`."""
+    """Returns the value, not 0, of each `wanted` key, or 0 if it is not among `keys`."""
     buckets = len(keys) | 1
     homes = keys % buckets
     order, sizes = np.argsort(homes), np.bincount(homes, minlength=buckets)

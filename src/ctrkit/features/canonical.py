@@ -9,8 +9,9 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from ctrkit.features.cells import MISSING, as_text
+from ctrkit.features.cells import MISSING, as_released, as_text
 from ctrkit.features.schema import Column
+from ctrkit.features.spellings import FLAGS
 from ctrkit.features.values import alone
 from ctrkit.io.part import MAX_BYTES
 
@@ -28,27 +29,32 @@ _SAFE_LENGTH = MAX_BYTES // 4  # in characters
 def canonical_text(value: Any, column: Column) -> str:
     """Applies the rule to a Python value."""
     kind = type(value)
-    if kind is int and value.bit_length() < 1000:
+    if kind is int and not column.ignore_case and value.bit_length() < 1000:
         return str(value)
     if value is None:
         return ""
     if kind is bool:
         return "true" if value else "false"
-    if kind is float and value.is_integer() and abs(value) <= 2**53:
+    if kind is float and not column.ignore_case and value.is_integer() and abs(value) <= 2**53:
         return str(int(value))
+    if kind is int and value in (0, 1):
+        value, kind = str(value), str
     is_sound = (
         kind is str
         and len(value) <= _SAFE_LENGTH
         and (value.isascii() or not _SURROGATE.search(value))
     )
     if not is_sound:
-        value = as_text(alone(value))[0].as_py() or ""
+        cell = alone(value)
+        value = as_text(as_released(cell) if column.keeps_units else cell)[0].as_py() or ""
     value = value.strip(_SPACES)
     if len(value) <= LONGEST_MISSING and value.lower() in _MISSING:
         return ""
     if value[-1] == "0" and "." in value and (whole := _WHOLE.fullmatch(value)):
-        return whole[1]
-    return value.encode().lower().decode() if column.ignore_case else str(value)
+        value = whole[1]
+    if not column.ignore_case:
+        return str(value)
+    return FLAGS.get(lower := value.encode().lower().decode(), lower)
 
 
 def canonical_onnx(graph: Graph, text: Value) -> Value:

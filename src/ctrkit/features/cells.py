@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit.errors import DataError
+from ctrkit.features.spellings import is_span, span_seconds
 from ctrkit.io.part import MAX_BYTES
 from ctrkit.io.source import Block
+from ctrkit.io.types import binary_text, by_value, is_binary
 
 # Lower case. These include every spelling that pandas turns into a null when it reads a file.
 MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n")
@@ -41,13 +43,24 @@ def refuse_any(wrong: np.ndarray, cells: pa.Array, problem: str) -> None:
 def as_text(cells: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
+    if is_span(cells.type):  # ISO 8601, whatever the unit
+        return pc.binary_join_element_wise("PT", _seconds_text(span_seconds(cells)), "S", "")
+    if pa.types.is_decimal(cells.type):
+        return _decimal_text(cells)
+    if pa.types.is_timestamp(cells.type):  # without the zeros that a finer unit adds
+        return pc.replace_substring_regex(_cast_to_text(cells), r"(\.\d*[1-9])0*|\.0+", r"\1")
+    if is_binary(cells.type):
+        cells = cells.cast(pa.large_binary())
+        if pc.match_substring_regex(cells, "[^ -~]").true_count:
+            coded = cells.dictionary_encode()
+            cells = by_value(coded.dictionary, binary_text).take(coded.indices)
     if pa.types.is_floating(cells.type):
         # Arrow would write a large whole float as 1e+10, which is not how its id is spelled.
         values = cells.to_numpy(zero_copy_only=False).astype(np.float64)
         whole = (values == np.floor(values)) & (np.abs(values) <= _EXACT_INTEGERS)
         integers = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
         return pc.if_else(whole, integers, cells.cast(pa.string()))
-    text = convert_cells(cells, lambda part: part.cast(pa.string()), "is not text or a number")
+    text = _cast_to_text(cells)
     if text.nbytes > MAX_BYTES:
         sizes = pc.binary_length(text).fill_null(0).to_numpy()
         refuse_any(sizes > MAX_BYTES, text, "is longer than the 2 MiB limit")
@@ -80,6 +93,31 @@ def convert_cells(
     raise CellError(low, f"{_shown(cells, low)} {problem}")
 
 
+def as_released(cells: pa.Array) -> pa.Array:
+    """Returns the text that a model of format 1 learned, where that depends on the type's unit."""
+    tests = pa.types.is_decimal, pa.types.is_time, pa.types.is_timestamp, pa.types.is_duration
+    return _cast_to_text(cells) if any(test(cells.type) for test in tests) else cells
+
+
+def _cast_to_text(cells: pa.Array) -> pa.Array:
+    return convert_cells(cells, lambda part: part.cast(pa.string()), "is not text or a number")
+
+
+def _decimal_text(cells: pa.Array) -> pa.Array:
+    """Spells it as the equal integer or float is spelled."""
+    text = cells.cast(pa.string())
+    if pc.match_substring(text, "E").true_count:
+        text = by_value(cells, "{:f}".format)
+    return pc.replace_substring_regex(text, r"(\.\d*[1-9])0*$|\.0+$", r"\1")
+
+
+def _seconds_text(seconds: pa.Array) -> pa.Array:
+    return _decimal_text(pc.round(seconds, 9).cast(pa.decimal128(38, 9)))
+
+
 def _shown(cells: pa.Array, row: int) -> str:
-    value = cells[row].as_py()
+    try:
+        value = cells[row].as_py()
+    except (ValueError, OverflowError, LookupError):  # such as a year or a zone that Python lacks
+        return f"a value of type {cells.type}"
     return "an empty cell" if value is None else f"{value!r:.60}"

@@ -1,7 +1,10 @@
 """Cells that hold several values, natively or as text: lists, weighted lists and vectors."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +13,13 @@ import pyarrow.compute as pc
 from ctrkit.features.cells import CellError, as_text, refuse_any
 from ctrkit.features.numbers import as_numbers
 from ctrkit.features.rows import list_sums
+from ctrkit.io.types import as_pairs, by_value
+from ctrkit.io.types import is_list as is_list
 
 MAX_LIST_ITEMS = 100_000
 BRACKETED = r"(?s)^\s*\[[^\[\]]*\]\s*$"
 _MARK = "\x1f"
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_nested(kind) and hasattr(kind, "value_type"))
+_COMPACT: dict[str, Any] = {"separators": (",", ":"), "ensure_ascii": False, "default": str}
 
 
 def holds_pairs(kind: pa.DataType) -> bool:
@@ -30,16 +32,22 @@ def holds_pairs(kind: pa.DataType) -> bool:
 def as_lists(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
     """Returns each row's number of items, and all the items in order, as text."""
     lengths, items = _flattened(cells, separator)
+    if pa.types.is_nested(items.type) and not pa.types.is_dictionary(items.type):
+        items = by_value(items, partial(json.dumps, **_COMPACT))
     with _blaming_rows(lengths):
         return lengths, as_text(items)
 
 
 def as_weighted_lists(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array, np.ndarray]:
     """Returns the lengths, the items and each one's weight: what follows its last colon, or 1."""
+    if pa.types.is_struct(cells.type):
+        cells = _as_maps(cells)
     lengths, items = _flattened(cells, separator)
     with _blaming_rows(lengths):
         if holds_pairs(cells.type) and len(items):
             names, weights = items.flatten()
+            if pa.types.is_floating(names.type) and pa.types.is_string(weights.type):
+                names, weights = weights, names  # the keys of an object have no order
             return lengths, as_text(names), as_numbers(weights, remedy="")
         text = as_text(items).fill_null("")
         weighed = pc.binary_join_element_wise(text, "1", ":")
@@ -63,10 +71,21 @@ def as_vectors(cells: pa.Array, separator: str, length: int) -> tuple[np.ndarray
     return lengths, values
 
 
+def _as_maps(structs: pa.StructArray) -> pa.Array:
+    """Arrow and Polars make a struct of dicts, with a field for every key and mostly nulls."""
+    rows, size = len(structs), structs.type.num_fields
+    weights = pa.concat_arrays([pa.array([], pa.string()), *map(as_text, structs.flatten())])
+    weights = weights.take(np.arange(rows * size).reshape(size, rows).T.ravel())
+    is_given = np.asarray(weights.is_valid())
+    names = pa.array(structs.type.names, pa.string()).take(np.flatnonzero(is_given) % max(size, 1))
+    offsets = np.append(0, is_given.reshape(rows, size).sum(1).cumsum())
+    return pa.MapArray.from_arrays(offsets, names, weights.drop_null())
+
+
 def _flattened(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
     lists = cells
     if pa.types.is_map(cells.type):
-        lists = cells.cast(pa.list_(pa.struct([cells.type.key_field, cells.type.item_field])))
+        lists = as_pairs(cells)
     elif not is_list(cells.type):
         lists = _split(as_text(cells), separator)
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()

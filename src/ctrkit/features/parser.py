@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctrkit.features import cells
+from ctrkit.features.aliases import Aliases
 from ctrkit.features.cells import read_column
 from ctrkit.features.kinds.position import held_code
 from ctrkit.features.kinds.registry import kind_of
@@ -58,6 +59,7 @@ class Parser:
         self.targets = TargetReader(schema)
         self._target_columns = self.targets.columns if labelled else []
         self.coders, self.groups, self._learn = coders, list(groups), learn
+        self._aliases = {n: Aliases.of(c) for n, c in coders.items() if isinstance(c, Vocabulary)}
         read = schema.inputs if labelled else schema.features
         self._readers: list[_Reader] = [(c.name, partial(self._feature, c)) for c in read]
         unread = [c for c in schema.inputs if not (labelled or c.is_feature)]
@@ -105,7 +107,9 @@ class Parser:
 
     def _feature(self, column: Column, raw: pa.Array) -> dict[Key, Values]:
         def encode(text: pa.Array) -> np.ndarray:
-            return self.coders[column.vocabulary].encode(text, grow=self._learn)
+            codes = self.coders[column.vocabulary].encode(text, grow=self._learn)
+            aliases = self._aliases.get(column.vocabulary)
+            return aliases.apply(text, codes) if aliases else codes
 
         return kind_of(column).read(column, raw, encode)
 

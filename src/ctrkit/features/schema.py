@@ -19,7 +19,9 @@ class Column:
     kind: str  # of feature, or a role
     reason: str  # shown to the user
     separator: str = "|"  # between the items of a list that arrives as text
-    ignore_case: bool = False  # true and false are spelled differently by every writer
+    ignore_case: bool = False  # a flag, which every writer spells differently
+    is_duration: bool = False  # or a time of day; read in seconds
+    keeps_units: bool = False  # a model of format 1 reads a duration as a count of its type's unit
     decimal_comma: bool = False
     time_format: str | None = None
     length: int = 0  # of a vector
@@ -44,6 +46,8 @@ class Column:
             "reason": self.reason,
             "separator": self.separator,
             "ignore_case": self.ignore_case,
+            "is_duration": self.is_duration,
+            "keeps_units": self.keeps_units,
             "decimal_comma": self.decimal_comma,
             "time_format": self.time_format,
             "length": self.length,
@@ -61,6 +65,8 @@ class Column:
             reason=saved["reason"],
             separator=saved["separator"],
             ignore_case=saved["ignore_case"],
+            is_duration=saved.get("is_duration", False),
+            keeps_units=saved.get("keeps_units", True),
             decimal_comma=saved["decimal_comma"],
             time_format=saved["time_format"],
             length=saved["length"],

@@ -17,14 +17,15 @@ from ctrkit.features.cells import CellError, as_clean_text, as_text, read_column
 from ctrkit.features.lists import as_lists, is_list
 from ctrkit.features.numbers import LARGEST, as_numbers
 from ctrkit.features.rows import LABEL, WEIGHT, Key, Rows, Values, target_key
+from ctrkit.features.spellings import FLAGS
 from ctrkit.io.source import Block
 
 if TYPE_CHECKING:
     from ctrkit.features.schema import Column, Schema
 
 PROBABILITY = "probability"
-_CLICKS = {"1", "true", "yes"}
-_NON_CLICKS = {"0", "-1", "false", "no"}
+_CLICKS = {word for word, meaning in FLAGS.items() if meaning == "true"}
+_NON_CLICKS = {"-1", *FLAGS} - _CLICKS
 
 
 class Targets(tuple[str, ...]):
@@ -153,6 +154,10 @@ class LabelReader:
 
     def _label(self, value: str) -> bool | None:
         if self.values:
+            # A flag may be spelled otherwise than --positive was.
+            alike = [known for known in self.values if FLAGS.get(known, "") == FLAGS.get(value)]
+            if value not in self.values and len(alike) == 1:
+                value = alike[0]
             if len(self.values) == 1 and value not in self.values:
                 self.values.append(value)
             return value == self.values[0] if value in self.values else None

@@ -8,9 +8,15 @@ from ctrkit.features.schema import Column
 CELLS = " cells"  # [K]: canonical text; the first is empty
 OWNERS = " owners"  # [K]: the place of each cell's column in `Layout.coded`
 CODES = " codes"  # [K]: each cell's code in its column's vocabulary
+FOUND = " found"  # [K]: the same, but negative for a value that is too rare to have an embedding
 
 # The element type and the shape of each tensor, by name.
 Tensors = dict[str, tuple[type, list[int | None]]]
+
+
+def padded_scores(output: str) -> str:
+    """Names an output before it loses the row that stands in for an empty batch."""
+    return f" padded {output}"
 
 
 def items_of(column: Column) -> str:

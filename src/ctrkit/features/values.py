@@ -14,6 +14,7 @@ from ctrkit.features.cells import CellError
 from ctrkit.features.lists import MAX_LIST_ITEMS
 from ctrkit.features.numbers import LARGEST
 from ctrkit.io.frames import as_arrow
+from ctrkit.io.types import plain
 
 DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _MANY = 64
@@ -43,7 +44,7 @@ def alone(value: Any) -> pa.Array:
         # Arrow would keep the interpreter lock for seconds over a cell that it then refuses.
         if _size(value) > 3 * MAX_LIST_ITEMS:  # an item may be a name and a weight
             raise CellError(0, f"the cell has more than {MAX_LIST_ITEMS:,} items")
-        return as_arrow([value])
+        return plain(as_arrow([value]))
     except (pa.ArrowException, TypeError, ValueError, RecursionError):
         raise CellError(0, f"a value of type {type(value).__name__} cannot be read") from None
 

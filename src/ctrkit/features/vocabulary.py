@@ -35,6 +35,7 @@ class Vocabulary:
         self._slots = np.zeros(2, np.uint64)  # hash in the high half, position + 1 in the low
         self._digests = np.empty(0, np.int64)  # by position, as far as the last hidden value
         self._recalled: Vocabulary | None = None  # the hidden values that were learned again
+        self.derived: dict[str, Any] = {}  # what others compute from its values, until they change
         if values is not None:
             self.encode(values, grow=True)
 
@@ -56,7 +57,7 @@ class Vocabulary:
         return pa.concat_arrays([values, recalled]).take(sources)
 
     def state(self) -> dict[str, Any]:
-        offsets, text = _buffers(self.values())
+        offsets, text = text_bytes(self.values())
         return {"offsets": offsets, "text": text, "digests": self._digests[_hidden(offsets)]}
 
     @classmethod
@@ -73,7 +74,7 @@ class Vocabulary:
     def keeping(self, is_kept: np.ndarray) -> "Vocabulary":
         """Returns a copy with only these of its values."""
         values = self.values().filter(is_kept)
-        hidden = np.flatnonzero(is_kept)[_hidden(_buffers(values)[0])]
+        hidden = np.flatnonzero(is_kept)[_hidden(text_bytes(values)[0])]
         return self._of(values, self._digests[hidden])
 
     def showing(self, is_shown: np.ndarray) -> "Vocabulary":
@@ -82,7 +83,7 @@ class Vocabulary:
         if self._recalled is None and not lengths[~is_shown].any():
             return self
         values = self.values().take(pa.array(np.arange(self._size), mask=~is_shown)).fill_null("")
-        hiding, hidden = Vocabulary(), _hidden(_buffers(values)[0])
+        hiding, hidden = Vocabulary(), _hidden(text_bytes(values)[0])
         hiding._store(values, self.digests(FIRST_CODE + hidden))
         hiding._slots = self._slots.copy()
         return hiding
@@ -90,6 +91,7 @@ class Vocabulary:
     def encode(self, text: pa.Array, *, grow: bool) -> np.ndarray:
         data, spans = _spans(text)
         if grow:
+            self.derived.clear()
             self._reserve(self._size + len(text), int(self._offsets[self._size]) + text.nbytes)
         codes = self._codes(data, spans, grow)
         if grow and len(self._digests):
@@ -128,7 +130,7 @@ class Vocabulary:
 
     def _store(self, values: pa.Array, digests: np.ndarray) -> None:
         """`digests` are those of the empty values."""
-        self._size, (self._offsets, self._bytes) = len(values), map(np.array, _buffers(values))
+        self._size, (self._offsets, self._bytes) = len(values), map(np.array, text_bytes(values))
         if len(hidden := _hidden(self._offsets)) != len(digests):
             raise ValueError("a vocabulary needs one digest for each value without text")
         self._digests = np.zeros(hidden.max(initial=-1) + 1, np.int64)
@@ -142,7 +144,7 @@ class Vocabulary:
 
     def _find(self, values: pa.Array) -> np.ndarray:
         """Returns the codes of values that are spelled exactly as they are stored."""
-        offsets, data = _buffers(values)
+        offsets, data = text_bytes(values)
         spans = np.empty((len(values), 3), np.int64)
         spans[:, 0], spans[:, 1] = offsets[:-1], offsets[1:]
         _hash_spans(data, spans)
@@ -204,7 +206,7 @@ def _strings(offsets: np.ndarray, text: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
-def _buffers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+def text_bytes(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of `_strings`."""
     _, offsets, text = values.buffers()
     offsets = np.frombuffer(offsets, np.int64, len(values) + 1)

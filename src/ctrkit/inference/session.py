@@ -1,6 +1,7 @@
 """An export opened in ONNX Runtime, to be fed from the middle."""
 
 import ctypes
+import json
 import mmap
 import os
 import tempfile
@@ -15,9 +16,11 @@ import onnx
 import onnxruntime
 
 from ctrkit.errors import ModelFileError
-from ctrkit.features.tensors import CODES
+from ctrkit.features.aliases import checksum, folded
+from ctrkit.features.tensors import CELLS, CODES, FOUND, OWNERS, padded_scores
+from ctrkit.features.vocabulary import UNKNOWN_CODE
 from ctrkit.inference import exports
-from ctrkit.inference.layout import Layout
+from ctrkit.inference.layout import METADATA, Layout
 
 
 class Session:
@@ -31,7 +34,11 @@ class Session:
         try:
             self.layout = Layout.of(self.schema)
             self._targets = len(self.schema.targets)
-            self._outputs = [*self.schema.targets.outputs, *([CODES] if self.layout.coded else [])]
+            described = {entry.key: entry.value for entry in model.metadata_props}[METADATA]
+            ambiguous = json.loads(described).get("ambiguous", {})
+            # It has an entry for each vocabulary, unless the export has no aliases.
+            self._ambiguous = {name: set(checksums) for name, checksums in ambiguous.items()}
+            self._outputs = _outputs(model.graph, self.schema.targets.outputs, self.layout)
             _cut(model.graph, self.layout, self._outputs)
             self._graph = model.SerializeToString()
             self._data = {data.name: _mapped(data) for data in exports.beside(model, path)}
@@ -43,6 +50,31 @@ class Session:
 
     def run(self, fed: dict[str, np.ndarray]) -> list[np.ndarray]:
         """Returns the probabilities, and the cells' codes if there are any."""
+        found = self._run(fed)
+        if self._ambiguous and self.layout.coded and found[1].min() <= UNKNOWN_CODE:
+            found = self._with_aliases(fed, *found)
+        return found
+
+    def _with_aliases(
+        self, fed: dict[str, np.ndarray], scores: np.ndarray, codes: np.ndarray
+    ) -> list[np.ndarray]:
+        """The graph cannot fold text, so it runs again if an unknown value has another fold."""
+        places = np.flatnonzero(codes <= UNKNOWN_CODE)
+        texts = fed[CELLS][places].tolist()
+        if (joined := "".join(texts)).isascii() and joined == joined.lower():
+            return [scores, np.abs(codes)]
+        cells = fed[CELLS].copy()
+        for place, text in zip(places.tolist(), texts, strict=True):
+            vocabulary = self.layout.coded[fed[OWNERS][place]].vocabulary
+            if (fold := folded(text)) and checksum(fold) not in self._ambiguous.get(vocabulary, ()):
+                cells[place] = fold
+        scores, again = self._run(fed | {CELLS: cells})
+        # A rare value keeps its own target encoding, and never takes that of another rare one.
+        if (is_worse := (again <= UNKNOWN_CODE) & (again != codes)).any():
+            scores, again = self._run(fed | {CELLS: np.where(is_worse, fed[CELLS], cells)})
+        return [scores, np.abs(again)]
+
+    def _run(self, fed: dict[str, np.ndarray]) -> list[np.ndarray]:
         runtime = self._runtime or self._reopen()
         try:
             found = runtime.run(self._outputs, fed)
@@ -89,18 +121,26 @@ def stacked(outputs: list[np.ndarray]) -> np.ndarray:
     return outputs[0][:, None] if len(outputs) == 1 else np.column_stack(outputs)
 
 
+def _outputs(graph: onnx.GraphProto, scores: list[str], layout: Layout) -> list[str]:
+    """An older export has neither padding nor aliases."""
+    computed = {name for node in graph.node for name in node.output}
+    scores = [padded_scores(name) if padded_scores(name) in computed else name for name in scores]
+    return [*scores, FOUND if FOUND in computed else CODES] if layout.coded else scores
+
+
 def _cut(graph: onnx.GraphProto, layout: Layout, outputs: list[str]) -> None:
     """Make the layout's tensors the inputs, and drop all that comes before them."""
     tensors = layout.tensors()
     nodes, used = exports.needed(graph.node, outputs, tensors)
-    del graph.node[:], graph.input[:]
+    del graph.node[:], graph.input[:], graph.output[:]
     graph.node.extend(nodes)
     graph.input.extend(exports.declared(name, *form) for name, form in tensors.items())
     for place in reversed(range(len(graph.initializer))):
         if graph.initializer[place].name not in used:
             del graph.initializer[place]
-    if layout.coded:
-        graph.output.append(exports.declared(CODES, np.int32, [None]))
+    for name in outputs:
+        kind = np.int32 if name in (CODES, FOUND) else np.float32
+        graph.output.append(exports.declared(name, kind, [None]))
 
 
 def _mapped(path: Path) -> mmap.mmap | bytes:

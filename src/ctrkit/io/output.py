@@ -11,6 +11,7 @@ from pyarrow import csv, parquet
 from ctrkit._runtime.files import replacing
 from ctrkit._runtime.locations import Location
 from ctrkit.errors import DataError
+from ctrkit.io.types import binary_text, by_value, is_binary
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 
@@ -23,6 +24,7 @@ def write_batches(batches: Iterator[pa.RecordBatch], path: Location) -> int:
     first = next(batches)
     with replacing(path) as scratch, ExitStack() as stack:
         if as_parquet:
+            _check_storable(first)
             writer = stack.enter_context(parquet.ParquetWriter(scratch, first.schema))
         else:
             stream = stack.enter_context(pa.output_stream(scratch))
@@ -40,6 +42,14 @@ def write_batches(batches: Iterator[pa.RecordBatch], path: Location) -> int:
     return rows
 
 
+def _check_storable(batch: pa.RecordBatch) -> None:
+    for field in batch.schema:
+        try:
+            parquet.ParquetWriter(pa.BufferOutputStream(), pa.schema([field])).close()
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"Parquet cannot hold the column {field.name!r}: {error}") from None
+
+
 def _for_text(batch: pa.RecordBatch) -> pa.RecordBatch:
     return pa.record_batch([_cells(column) for column in batch.columns], batch.schema.names)
 
@@ -52,7 +62,7 @@ def _cells(column: pa.Array) -> pa.Array:
             column = pa.array(json.dumps(cell, default=str) for cell in column.to_pylist())
     if pa.types.is_primitive(column.type):
         return column
-    column = column.cast(pa.string())
+    column = by_value(column, binary_text) if is_binary(column.type) else column.cast(pa.string())
     # A spreadsheet would run such a cell as a formula; the apostrophe keeps it text.
     formula = pc.and_not(
         pc.match_substring_regex(column, r"^[=+\-@\t\r]"),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ctrkit.errors import DataError
+from ctrkit.io.structs import field_of
 
 MAX_COLUMNS = 10_000
 # The longest line or cell. A line has to fit in one of the 32 blocks that Arrow reads ahead.
@@ -42,6 +43,8 @@ class Part(ABC):
     roles: Mapping[str, str] = {}
     partitions: Collection[str] = ()  # the columns that come from the names of folders
     constants: Mapping[str, pa.Scalar] = {}  # those of them that `batches` does not give
+    # The columns that may have fields, each with the columns that stand for it in training.
+    nested: Mapping[str, list[str]] = {}
     # Whether a row names only the columns that it fills. `batches` then takes any name.
     omits_empty = False
     _start: int = 0
@@ -53,6 +56,10 @@ class Part(ABC):
 
     @abstractmethod
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
+
+    def field(self, cells: pa.Array, path: str) -> pa.Array:
+        """Return a field of one of the `nested` columns."""
+        return field_of(cells, path)
 
     def cut_near(self, fraction: float) -> int | None:
         """Return a split point for `between` near this fraction of the part, or None."""

@@ -1,7 +1,7 @@
 """Whatever the user passed as data, as one stream of blocks."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
@@ -21,7 +21,9 @@ from ctrkit.io.query import Query, is_query_file
 from ctrkit.io.shares import share_of
 from ctrkit.io.sparse import SparseFile
 from ctrkit.io.streams import parts_in_memory
+from ctrkit.io.structs import Nested, holder_of
 from ctrkit.io.text import TextFile
+from ctrkit.io.types import plain
 
 _SMALL_BYTES = 1 << 20
 
@@ -79,14 +81,19 @@ class Source:
             _check_names(part)
         self.name = self.parts[0].name
         named = [part for part in self.parts if part.omits_empty or part is self.parts[0]]
-        self.columns = list(dict.fromkeys(name for part in named for name in part.all_columns))
+        self._stored = list(dict.fromkeys(name for part in named for name in part.all_columns))
+        self._nested: Nested = {}
+        for name, fields in (pair for part in named for pair in part.nested.items()):
+            known = [field for field in (*self._nested.get(name, ()), *fields) if field != name]
+            self._nested[name] = list(dict.fromkeys(known)) or [name]
+        self.columns = self.with_fields(self._stored)
         self.roles = {name: role for part in named for name, role in part.roles.items()}
         self.partitions = self.parts[0].partitions
         limit_columns(self.name, len(self.columns))
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         """Every column, in the types of the first rows. Each call starts again."""
-        batches = (block.batch for block in self.blocks(self.columns))
+        batches = (block.batch for block in self.blocks(self._stored))
         if (first := next(batches, None)) is None:
             raise DataError(f"{self.name} has no rows")
         alike = chain([first], (batch.cast(first.schema) for batch in batches))
@@ -125,11 +132,23 @@ class Source:
 
     def has(self, name: str) -> bool:
         """Whether every part can give this column."""
-        columns = (self.columns if part.omits_empty else part.all_columns for part in self.parts)
-        return all(spellings_in([name], names)[name] for names in columns)
+        layouts = (
+            (self._stored, self._nested) if part.omits_empty else (part.all_columns, part.nested)
+            for part in self.parts
+        )
+        return all(_found([name], *layout)[name] for layout in layouts)
 
     def resolve_columns(self, names: Sequence[str]) -> list[str]:
-        return _required(names, self.name, self.columns)
+        return _required(names, self.name, list(dict.fromkeys([*self.columns, *self._stored])), ())
+
+    def with_fields(self, names: Sequence[str]) -> list[str]:
+        """Return the names with each record's fields in its place."""
+        return list(dict.fromkeys(f for name in names for f in self._nested.get(name, [name])))
+
+    def keep_whole(self, names: Sequence[str]) -> None:
+        """Offer these columns as they are stored, even if they are records."""
+        self._nested |= {name: [name] for name in self.resolve_columns(names)}
+        self.columns = self.with_fields(self._stored)
 
     def blocks(self, columns: Sequence[str]) -> Iterator[Block]:
         resolved = [self._resolved_in(part, columns) for part in self.parts]
@@ -146,10 +165,10 @@ class Source:
 
     def _resolved_in(self, part: Part, names: Sequence[str]) -> list[str]:
         if not part.omits_empty:
-            return _required(names, part.name, part.all_columns)
+            return _required(names, part.name, part.all_columns, part.nested)
         if not isinstance(part, SparseFile):
-            self.resolve_columns(names)
-            found = spellings_in(names, part.all_columns)
+            _required(names, self.name, self._stored, self._nested)
+            found = _found(names, part.all_columns, part.nested)
             return [found[name] or name for name in names]
         # An absent namespace is an empty one, unless the file is of another layout altogether.
         features = set(names) - self.roles.keys()
@@ -159,11 +178,23 @@ class Source:
 
 
 def _batches(part: Part, names: list[str]) -> Iterator[pa.RecordBatch]:
-    stored = [name for name in names if name not in part.constants]
-    for batch in part.batches(stored or part.columns[:1]):
-        for name in part.constants.keys() & names:
-            batch = batch.append_column(name, pa.repeat(part.constants[name], len(batch)))
-        yield batch if stored == names else batch.select(names)
+    given = set(part.all_columns)
+    holders = [name if name in given else holder_of(name, part.nested) or name for name in names]
+    stored = list(dict.fromkeys(n for n in holders if n not in part.constants)) or part.columns[:1]
+
+    def column(batch: pa.RecordBatch, name: str, holder: str) -> pa.Array:
+        if holder in part.constants:
+            return pa.repeat(part.constants[holder], len(batch))
+        try:
+            cells = plain(batch.column(places[holder]))
+            return cells if holder == name else part.field(cells, name[len(holder) + 1 :])
+        except (pa.ArrowException, ValueError, OverflowError) as error:
+            raise DataError(f"cannot read the column {name!r} of {part.name}: {error}") from None
+
+    places = {name: place for place, name in enumerate(stored)}
+    for batch in part.batches(stored):
+        columns = [column(batch, *pair) for pair in zip(names, holders, strict=True)]
+        yield pa.record_batch(columns, names) if names else batch.select([])
 
 
 def _coalesced(blocks: Iterator[Block]) -> Iterator[Block]:
@@ -195,8 +226,18 @@ def spellings_in(names: Sequence[str], columns: list[str]) -> dict[str, str | No
     return {name: spelling.get(name) or spelling.get(name.casefold()) for name in names}
 
 
-def _required(names: Sequence[str], where: str, columns: list[str]) -> list[str]:
-    found = spellings_in(names, columns)
+def _found(
+    names: Sequence[str], columns: list[str], nested: Collection[str]
+) -> dict[str, str | None]:
+    """Like `spellings_in`, but a record has any field, since its rows may all leave one out."""
+    found = spellings_in(names, [*nested, *columns])
+    return {name: found[name] or (holder_of(name, nested) and name) for name in names}
+
+
+def _required(
+    names: Sequence[str], where: str, columns: list[str], nested: Collection[str]
+) -> list[str]:
+    found = _found(names, columns, nested)
     if missing := [name for name, column in found.items() if column is None]:
         raise DataError(_missing_message(where, missing, columns))
     return [found[name] or name for name in names]

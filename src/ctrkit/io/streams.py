@@ -11,6 +11,7 @@ import pyarrow as pa
 from ctrkit.errors import DataError
 from ctrkit.io.frames import Frame
 from ctrkit.io.part import Part, block_rows, without_pandas_index
+from ctrkit.io.structs import nested_in
 
 
 class ArrowDataset(Part):
@@ -19,6 +20,7 @@ class ArrowDataset(Part):
     def __init__(self, dataset: Any, name: str = "the dataset") -> None:
         self.name, self._dataset = name, dataset
         self.columns = without_pandas_index(dataset.schema.names)
+        self.nested = nested_in(dataset.schema)
         partitioning = getattr(dataset, "partitioning", None)
         self.partitions = partitioning.schema.names if partitioning else ()
 
@@ -39,6 +41,7 @@ class Spooled(Part):
         self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, name: str, first: int
     ) -> None:
         self.name, self.columns, self._first, self.rows = name, schema.names, first, 0
+        self.nested = nested_in(schema)
         self._file = tempfile.NamedTemporaryFile(prefix="ctrkit-")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         with pa.ipc.new_stream(self._file.name, schema) as writer:

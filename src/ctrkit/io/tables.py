@@ -8,6 +8,7 @@ import pyarrow as pa
 from ctrkit._runtime.locations import BUFFER_BYTES, Location, Remote, input_file
 from ctrkit.errors import DataError
 from ctrkit.io.part import Part, block_rows, without_pandas_index
+from ctrkit.io.structs import nested_in
 
 
 class ParquetFile(Part):
@@ -16,7 +17,8 @@ class ParquetFile(Part):
 
         self.name, self._path = name, path
         with _reading(name), input_file(path) as file:
-            self.columns = without_pandas_index(parquet.read_schema(file).names)
+            schema = parquet.read_schema(file)
+        self.columns, self.nested = without_pandas_index(schema.names), nested_in(schema)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         from pyarrow import parquet
@@ -49,7 +51,8 @@ class ArrowFile(Part):
         self.name, self._path = name, path
         self._open = pa.ipc.open_stream if is_stream else pa.ipc.open_file
         with _reading(name), input_file(path) as file:
-            self.columns = without_pandas_index(self._open(file).schema.names)
+            schema = self._open(file).schema
+        self.columns, self.nested = without_pandas_index(schema.names), nested_in(schema)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         size = block_rows(columns)
@@ -67,5 +70,5 @@ class ArrowFile(Part):
 def _reading(name: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, TypeError) as error:
         raise DataError(f"cannot read {name}: {error}") from None

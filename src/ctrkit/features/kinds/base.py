@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit._runtime.checks import check_array
-from ctrkit.features.cells import as_text
+from ctrkit.features.cells import as_released, as_text
 from ctrkit.features.crosses import FeatureCross, Part
 from ctrkit.features.fields.base import Field, Fitting, Loading
 from ctrkit.features.kinds.sample import Sample
@@ -23,6 +23,7 @@ from ctrkit.features.lists import as_lists, is_list
 from ctrkit.features.profile import Profile
 from ctrkit.features.rows import Key, Rows, Values, list_array
 from ctrkit.features.schema import Column
+from ctrkit.features.spellings import respelled_flags
 from ctrkit.features.tensors import Tensors
 from ctrkit.features.vocabulary import MISSING_CODE, Coder
 from ctrkit.settings import Settings
@@ -193,10 +194,15 @@ class Kind:
         """Returns codes, for a slice of each common value, or numbers for `slices` to divide."""
         if is_list(raw.type):
             raw = pc.binary_join(list_array(*as_lists(raw, "")), "|")
-        return encode(pc.ascii_lower(as_text(raw)) if column.ignore_case else as_text(raw))
+        return encode(category_text(column, raw))
 
     def slices(self, numbers: np.ndarray) -> Slices:
         raise NotImplementedError
+
+
+def category_text(column: Column, raw: pa.Array) -> pa.Array:
+    text = as_text(as_released(raw) if column.keeps_units else raw)
+    return respelled_flags(pc.ascii_lower(text)) if column.ignore_case else text
 
 
 def slices_from(starts: np.ndarray, values: np.ndarray, names: Sequence[str]) -> Slices:

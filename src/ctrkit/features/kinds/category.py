@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ctrkit.features.canonical import LONGEST_MISSING, canonical_text
-from ctrkit.features.cells import as_text
 from ctrkit.features.fields.base import Field, Fitting
 from ctrkit.features.fields.categories import Category
-from ctrkit.features.kinds.base import Encode, Kind
+from ctrkit.features.kinds.base import Encode, Kind, category_text
 from ctrkit.features.kinds.sample import Sample
 from ctrkit.features.names import is_numbered
+from ctrkit.features.numbers import NUMBER
 from ctrkit.features.profile import Profile
 from ctrkit.features.rows import Key, Values
 from ctrkit.features.schema import Column
+from ctrkit.features.spellings import FLAGS
 from ctrkit.features.tensors import CODES
 from ctrkit.features.vocabulary import FIRST_CODE
 from ctrkit.settings import Settings
@@ -45,11 +46,11 @@ class CategoryKind(Kind):
         column = partial(Column, sample.name, self.name)
         if sample.is_text and not len(sample.values):
             return column("empty in the first rows")
+        if _is_flag(sample) and sample.share(NUMBER) < 1:
+            return column("true or false", ignore_case=True)
         if sample.is_numeric:
             is_code = sample.share(r"^0\d|^\d+[eE]\d{3}")
             return column("digits that are codes, such as with leading zeros") if is_code else None
-        if sample.share(r"(?i)^(true|false)$") == 1:
-            return column("true or false", ignore_case=True)
         return None
 
     def declared_in(self, settings: Settings) -> Sequence[str]:
@@ -62,8 +63,7 @@ class CategoryKind(Kind):
         return "differs on every row" if distinct == profile.rows else None
 
     def read(self, column: Column, raw: pa.Array, encode: Encode) -> dict[Key, Values]:
-        text = as_text(raw)
-        return {(column.name, ""): encode(pc.ascii_lower(text) if column.ignore_case else text)}
+        return {(column.name, ""): encode(category_text(column, raw))}
 
     read_value = staticmethod(canonical_text)
 
@@ -81,9 +81,9 @@ class CategoryKind(Kind):
     def read_onnx(self, graph: Graph, columns: list[Column], inputs: list[Value]) -> Value:
         def in_one_case(column: Column, text: Value) -> Value:
             for word in ("true", "false") if column.ignore_case else ():
-                text = graph.Where(
-                    graph.matches(text, rf"(?i)\s*{word}\s*"), graph.text(word), text
-                )
+                spellings = "|".join(re.escape(s) for s in FLAGS if FLAGS[s] == word)
+                is_word = graph.matches(text, rf"(?i)\s*({spellings})\s*")
+                text = graph.Where(is_word, graph.text(word), text)
             return text
 
         return graph.stack(list(map(in_one_case, columns, inputs)))
@@ -143,6 +143,15 @@ class IdKind(CategoryKind):
 
     def example(self, column: Column) -> int:
         return 42
+
+
+def _is_flag(sample: Sample) -> bool:
+    """Single letters count only as a pair, since f and n could stand for anything."""
+    if not 0 < len(sample.values) <= 2 * len(FLAGS):
+        return False
+    words = {value.lower() for value in sample.values.to_pylist()}
+    letters = words & set("tfyn")
+    return words <= FLAGS.keys() and letters in (set(), set("tf"), set("yn"), set("tfyn"))
 
 
 def _is_jagged(values: np.ndarray, counts: np.ndarray) -> bool:

@@ -107,7 +107,7 @@ class MixedKind(Kind):
         text = trimmed_onnx(graph, graph.stack(inputs))
         plain = respelled_onnx(graph, text, np.array([c.decimal_comma for c in columns]))
         is_number = graph.matches(plain, NUMBER)
-        numbers = graph.cast(graph.Where(is_number, plain, graph.text("nan")), np.float64)
+        numbers = graph.numbers(plain)
         bounded = graph.Clip(numbers, np.float64(-LARGEST), np.float64(LARGEST))
         is_finite = graph.Less(graph.Abs(numbers), np.float64("inf"))
         numbers = graph.Where(is_finite, graph.cast(bounded, np.float32), np.float32("nan"))
@@ -186,6 +186,8 @@ class IdAndNumberKind(MixedKind):
 
 def read_twice(column: Column, sample: Sample) -> Column:
     """Returns a column of numbers, ids or text, with both readings if it needs them."""
+    if column.is_duration:
+        return column
     if is_numbered(sample.name) and (column.kind != NumberKind.name or sample.is_integral):
         return column
     if column.kind == IdKind.name:
@@ -208,7 +210,7 @@ def read_twice(column: Column, sample: Sample) -> Column:
     common = words.commonest(_RECURRING)
     reason = "numbers and words" + f", such as {listing(common[:3])}" * bool(common)
     kind = IdAndNumberKind if may_name else MixedKind
-    return replace(number, kind=kind.name, reason=reason)
+    return replace(number, kind=kind.name, reason=reason, ignore_case=False)
 
 
 def _reading(key: Key) -> Kind:

@@ -35,8 +35,10 @@ from ctrkit.features.kinds.base import Encode, Kind, SavedRows, Slices, slices_f
 from ctrkit.features.kinds.sample import MOSTLY, Sample
 from ctrkit.features.numbers import FORMATTED, LARGEST, NUMBER, as_float32, as_numbers
 from ctrkit.features.profile import Profile
+from ctrkit.features.quantities import as_quantities
 from ctrkit.features.rows import Key, Rows, Values
 from ctrkit.features.schema import Column
+from ctrkit.features.spellings import DURATION
 from ctrkit.features.values import DECIMAL, alone, as_strings
 from ctrkit.settings import Settings
 
@@ -194,8 +196,11 @@ class NumberKind(Kind):
             with suppress(CellError):  # whole numbers in lists may be ids
                 if (as_numbers(sample.cells) % 1 > 0).any():
                     return column("one fraction each")
+        if sample.share(DURATION) >= MOSTLY:
+            return column("durations or times of day, in seconds", is_duration=True)
         if sample.is_integral:
-            return column("integers that look like a quantity")
+            is_flag = sample.share(r"^[01](\.0*)?$") == 1
+            return column("integers that look like a quantity", ignore_case=is_flag)
         if sample.is_numeric:
             return column("has fractions")
         if sample.share(f"{NUMBER}|{FORMATTED}") >= MOSTLY:
@@ -216,7 +221,7 @@ class NumberKind(Kind):
         return "constant" if low == high else "numbers the rows" if counts_rows else None
 
     def read(self, column: Column, raw: pa.Array, encode: Encode) -> dict[Key, Values]:
-        return {(column.name, ""): as_float32(as_numbers(raw, column.decimal_comma))}
+        return {(column.name, ""): as_float32(_numbers(raw, column))}
 
     def read_value(self, value: Any, column: Column) -> float:
         kind = type(value)
@@ -224,9 +229,9 @@ class NumberKind(Kind):
             return math.nan
         if kind is str and DECIMAL.fullmatch(value):
             value, kind = float(value), float
-        if (kind is float or kind is int) and -LARGEST <= value <= LARGEST:
+        if (kind is float or kind is int or kind is bool) and -LARGEST <= value <= LARGEST:
             return float(value)
-        return float(as_numbers(alone(value), column.decimal_comma).clip(-LARGEST, LARGEST)[0])
+        return float(_numbers(alone(value), column).clip(-LARGEST, LARGEST)[0])
 
     def read_values(self, values: list[Any], column: Column) -> Any:
         if set(map(type, values)) <= {int, float, type(None)}:
@@ -234,7 +239,7 @@ class NumberKind(Kind):
                 if not (np.abs(found := np.array(values, np.float64)) > LARGEST).any():
                     return found
         if (together := as_strings(values)) is not None:
-            return as_numbers(together, column.decimal_comma).clip(-LARGEST, LARGEST)
+            return _numbers(together, column).clip(-LARGEST, LARGEST)
         return super().read_values(values, column)
 
     def read_onnx(self, graph: Graph, columns: list[Column], inputs: list[Value]) -> None:
@@ -289,7 +294,7 @@ class NumberKind(Kind):
         return numbers, float(np.isnan(numbers).mean())
 
     def read_for_slices(self, column: Column, raw: pa.Array, encode: Encode) -> np.ndarray:
-        return as_numbers(raw, column.decimal_comma)
+        return _numbers(raw, column)
 
     def slices(self, numbers: np.ndarray) -> Slices:
         known = numbers[~np.isnan(numbers)]
@@ -297,6 +302,10 @@ class NumberKind(Kind):
             return slices_from(starts, numbers, [f"{value:.10g}" for value in starts])
         starts = np.unique(np.quantile(known, np.arange(_SLICE_BINS) / _SLICE_BINS, method="lower"))
         return slices_from(starts, numbers, [f"from {value:.10g}" for value in starts])
+
+
+def _numbers(raw: pa.Array, column: Column) -> np.ndarray:
+    return as_numbers(as_quantities(raw, column), column.decimal_comma)
 
 
 def quantile_edges(sample: np.ndarray, bins: int) -> np.ndarray:

@@ -148,10 +148,9 @@ class WeightedListKind(ListKind):
     def read_onnx(self, graph: Graph, columns: list[Column], inputs: list[Value]) -> Value:
         items = super().read_onnx(graph, columns, inputs)
         last = graph.take(graph.tokens(items, r":[^:]*$"), 0, axis=2)
-        text = graph.without(last, ":")
-        is_number = graph.matches(text, r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-        unstated = graph.Where(graph.matches(last, ""), graph.text("1"), graph.text("0"))
-        weights = graph.cast(graph.Where(is_number, text, unstated), np.float64)
+        stated = graph.Where(graph.matches(last, ""), graph.text("1"), graph.without(last, ":"))
+        weights = graph.numbers(stated)
+        weights = graph.Where(graph.IsNaN(weights), np.float64(0), weights)
         weights = graph.Clip(weights, np.float64(-LARGEST), np.float64(LARGEST))
         graph.named(values_of(columns[0]), graph.cast(weights, np.float32))
         return graph.without(items, r":[^:]*$")
