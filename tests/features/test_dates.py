@@ -141,7 +141,7 @@ def test_ids_amounts_and_versions_are_not_dates():
         "x": 20250101 + np.arange(600),
         "salary": rng.integers(40_000, 50_000, 600),
         "spend_to_date": rng.integers(40_000, 50_000, 600),
-        "load_time": rng.integers(100, 50_000, 600),
+        "load_time": rng.integers(40_000, 50_000, 600),
         "app_version": HOURS.strftime("%Y.%m.%d"),
         "os": rng.choice(["10.12.14", "11.2.10"], 600),
         "mix": rng.choice(["10/10/20", "20/10/10"], 600),
@@ -169,6 +169,16 @@ def test_serial_dates_are_read_as_dates(name, settings):
     column = schema_of({name: serials}, **settings).column(name)
     np.testing.assert_array_equal(as_seconds(pa.array(serials), column), HOURS.as_unit("s").asi8)
     assert_read([("45717.5", HOURS[12].timestamp())], column.time_format)
+
+
+def test_serial_dates_may_have_a_decimal_comma_or_lie_among_text():
+    cells = ["2025-03-01", "45717,5", "45718"] * 9
+    seconds = as_seconds(pa.array(cells), schema_of({"date": cells}).column("date"))
+    np.testing.assert_array_equal(seconds[:3], HOURS.as_unit("s").asi8[[0, 12, 24]])
+
+
+def test_a_short_year_is_not_of_the_first_century():
+    assert_read([("1/3/25 0:00", HOURS[0].timestamp())], "%d/%m/%Y %H:%M")
 
 
 def test_a_counter_that_orders_the_rows_is_no_date():

@@ -14,7 +14,7 @@ from ctrkit.features import times
 from ctrkit.features.cells import as_clean_text, read_column
 from ctrkit.features.kinds.sample import MOSTLY, Sample
 from ctrkit.features.names import is_entity, is_id, is_numbered, name_words
-from ctrkit.features.numbers import NUMBER
+from ctrkit.features.numbers import numbers_and_words
 from ctrkit.features.schema import Column
 from ctrkit.io.source import Source
 
@@ -22,6 +22,7 @@ _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch"}
 _DATE_WORDS = {"date", "datetime", "dt", "dob", "birthday", "birthdate"}
 _CALENDAR_WORDS = _TIME_WORDS | _DATE_WORDS | {"ds", "day", "hour", "on", "ymd", "yyyymmdd"}
 _AMOUNT_WORDS = {"to", "since", "per", "by", "count", "total", "spend", "price", "amount"}
+_EVENT_WORDS = {"event", "impression", "click", "order", "request", "created", "start", "end"}
 _VERSION_WORDS = {"version", "ver", "build", "sdk", "firmware"}
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d|$)"
 _DAY, _MONTH, _YEAR = r"(0?[1-9]|[12]\d|3[01])", r"(0?[1-9]|1[0-2])", r"(1[6-9]|2\d|99)\d\d"
@@ -32,6 +33,7 @@ _WITH_CLOCK = (
     r"^(\d{1,4}[./ -]\w{1,9}[./ -]\d{2,4},? \d\d?:\d\d|\d{8}T\d{4}"
     rf"|(?i:{times.WEEKDAY}{times.MONTH}) +\d\d? \d\d:\d\d:\d\d.* \d{{4}}$)"
 )
+_SERIAL = r"^(\d{5}|2958465)([.,]\d*)?$"
 _LEAST_DATES = 15  # fewer values may be codes that only look like dates
 # Serial dates from 1927 to 2119, and from 2000 to 2050.
 _ANY_SERIALS, _RECENT_SERIALS = (10_000, 80_000), (36_526, 55_000)
@@ -46,11 +48,11 @@ def time_reason(sample: Sample) -> str | None:
     is_code = is_code and "date" not in words[-2:]  # as in a warehouse's date_key
     is_named = bool(_CALENDAR_WORDS.intersection(words)) and not is_code
     is_varied = len(sample.values) >= _LEAST_DATES and not (is_code or is_entity(sample.name))
+    if is_named and _is_named_serial(sample, words):
+        return "a spreadsheet's serial dates"
     if sample.is_numeric:
         if (is_named or is_varied) and _digits_layout(sample):
             return "dates written as digits"
-        if _is_named_serial(sample, words):
-            return "a spreadsheet's serial dates"
         return "counts time since 1970" if _counts_time(sample, words) else None
     if sample.share(_WITH_CLOCK) >= MOSTLY:
         return "dates with a time of day"
@@ -68,15 +70,21 @@ def with_time_format(column: Column, cells: pa.Array, stated: str | None, source
     sample = Sample(column.name, cells)
     if not len(sample.values):
         return replace(column, time_format=stated)
-    if re.match(_ISO, example := str(sample.values[0])):
-        return column
-    if stated and not np.isnan(times.stated_seconds(sample.values[:100], stated)).all():
+    is_iso = re.match(_ISO, example := str(sample.values[0]))
+    if (
+        stated
+        and not is_iso
+        and not np.isnan(times.stated_seconds(sample.values[:100], stated)).all()
+    ):
         return replace(column, time_format=stated)
+    if sample.share(_ISO) >= MOSTLY:
+        return column
+    if _are_serials(sample, _ANY_SERIALS if column.is_feature else _RECENT_SERIALS):
+        return replace(column, time_format=times.SERIAL)
     if sample.is_numeric:
-        is_serial = _lies_in(sample, _ANY_SERIALS if column.is_feature else _RECENT_SERIALS)
-        return replace(column, time_format=times.SERIAL if is_serial else _digits_layout(sample))
-    if sample.share(r"^\d\d?[-/. ]\d\d?[-/. ]\d\d") < 0.5:
-        return replace(column, time_format=None if sample.share(times.TIME) else stated)
+        return replace(column, time_format=_digits_layout(sample))
+    if not sample.share(r"^\d\d?[-/. ]\d\d?[-/. ]\d\d"):
+        return replace(column, time_format=None if is_iso or sample.share(times.TIME) else stated)
     blocks = source.blocks([column.name])
     later = (pc.unique(read_column(block, column.name, as_clean_text)) for block in blocks)
     if stated or (stated := _day_or_month_first(chain([sample.values], later))):
@@ -121,14 +129,17 @@ def _is_named_serial(sample: Sample, words: list[str]) -> bool:
     if _AMOUNT_WORDS.intersection(words) or is_id(sample.name):
         return False
     if _DATE_WORDS.intersection(words[-1:]) or words[:1] == ["date"]:
-        return _lies_in(sample, _ANY_SERIALS)
-    return bool(_CALENDAR_WORDS.intersection(words[-1:])) and _lies_in(sample, _RECENT_SERIALS)
+        return _are_serials(sample, _ANY_SERIALS)
+    is_moment = words[-1] not in ("time", "day", "hour") or _EVENT_WORDS.issuperset(words[:-1])
+    return words[-1] in _CALENDAR_WORDS and is_moment and _are_serials(sample, _RECENT_SERIALS)
 
 
-def _lies_in(sample: Sample, span: tuple[int, int]) -> bool:
-    text = sample.values.filter(pc.match_substring_regex(sample.values, NUMBER))
-    numbers = text.cast(pa.float64()).to_numpy()
-    numbers = numbers[(numbers != 0) & (numbers != times.SERIAL_END - 1)]  # blank, and "never"
+def _are_serials(sample: Sample, span: tuple[int, int]) -> bool:
+    """A spreadsheet leaves the dates that it did not understand among them as text."""
+    if sample.share(_SERIAL) <= 1 - MOSTLY or sample.share(f"{_SERIAL}|^0$|{times.TIME}") < 0.8:
+        return False
+    numbers = numbers_and_words(sample.values, decimal_comma=True)[0]
+    numbers = numbers[(numbers > 0) & (numbers != times.SERIAL_END - 1)]  # less blank and "never"
     return len(numbers) > 0 and bool(span[0] <= numbers.min() and numbers.max() < span[1])
 
 

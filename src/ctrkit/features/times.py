@@ -5,16 +5,15 @@ knows no locale. A column's layout settles only what a cell cannot say for itsel
 """
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrkit.features.cells import CellError, as_clean_text, convert_cells, refuse_any
-from ctrkit.features.numbers import NUMBER, as_numbers
+from ctrkit.features.cells import CellError, as_clean_text, as_text, convert_cells, refuse_any
+from ctrkit.features.numbers import as_numbers, numbers_and_words
 from ctrkit.features.schema import Column
 
 DAY = 86400
@@ -50,8 +49,8 @@ _REWRITES = {
     r"^(\d{4})(\d\d)(\d\d)([T _]\d)": r"\1-\2-\3\4",  # 20250314T093000Z
     r"^(\w{3} \w{3} +\d\d?) (\d\d:.*) (\d{4})$": r"\1 \3 \2",  # Fri Mar 14 09:30:00 UTC 2025
 }
-# A cast that fails takes Arrow longer for each cell than one that works, so a few go first.
-_PROBED = 8
+_YEARS_2_TO_99 = (-62104060801, -59011459200)  # what %Y makes of a year of two digits
+_PROBED = 8  # cells, among which one is likely not to spell missing
 
 
 def as_seconds(cells: pa.Array, column: Column) -> np.ndarray:
@@ -74,9 +73,22 @@ def stated_seconds(text: pa.Array, layout: str) -> np.ndarray:
     if width := digits_in(layout):
         # strptime would find a date in fewer digits too. An integer has lost its leading zero.
         lengths = pc.binary_length(text).fill_null(0).to_numpy()
-        fits = (lengths == width) | (lengths == width - 1)
-        text = pc.if_else(fits, pc.ascii_lpad(text, width, "0"), None)
-    return _seconds(pc.strptime(text, layout, "us", error_is_null=True))
+        is_short = (lengths == width - 1) & (not layout.startswith("%Y"))
+        text = pc.if_else(is_short | (lengths == width), pc.ascii_lpad(text, width, "0"), None)
+    parse = partial(pc.strptime, unit="us", error_is_null=True)
+    seconds = _seconds(parsed := parse(text, layout))
+    is_wrong = (seconds > _YEARS_2_TO_99[0]) & (seconds < _YEARS_2_TO_99[1])
+    if _rolls_over() and "%d" in layout and not re.search("%[TXrz]", layout):
+        # Read as a second, the day stays as it was written.
+        written = _seconds(parse(text, layout.replace("%S", "%M").replace("%d", "%S"))) % 60
+        is_wrong |= written > pc.day(parsed).fill_null(0).to_numpy()
+    return np.where(is_wrong, np.nan, seconds)
+
+
+@cache
+def _rolls_over() -> bool:
+    """Whether this version of Arrow takes 31 February for 3 March."""
+    return bool(pc.strptime("2025-02-31", "%Y-%m-%d", "s", error_is_null=True).is_valid)
 
 
 def digits_in(layout: str) -> int:
@@ -118,31 +130,40 @@ def part_numbers(part: pa.Array) -> np.ndarray:
 
 
 def _read(cells: pa.Array, column: Column) -> np.ndarray:
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        return _from_numbers(as_numbers(cells), cells, column)
+    text = as_text(cells)
+    # The first cell shows which of the quick ways may work. A cast that fails is slow.
+    example = next((str(cell) for cell in text.drop_null()[:_PROBED] if len(str(cell)) > 4), "")
+    if example.isdigit() and not (read := numbers_and_words(text, decimal_comma=False))[1].any():
+        return _from_numbers(read[0], cells, column)
+    if example[4:5] == "-":
+        with suppress(pa.ArrowInvalid):
+            return _from_iso(as_clean_text(text), example)
+    distinct = pc.dictionary_encode(text, null_encoding="encode")
     try:
-        as_numbers(cells.drop_null()[:_PROBED])
-        counts = as_numbers(cells)
-    except CellError:
-        text = as_clean_text(cells)
-    else:
-        return _from_numbers(counts, cells, column)
-    with suppress(pa.ArrowInvalid):
-        return _from_iso(text)
-    is_count = _matches(text, NUMBER)
-    counts = as_numbers(pc.if_else(is_count, text, None))
+        return np.asarray(_from_text(distinct.dictionary, column)[distinct.indices.to_numpy()])
+    except CellError as error:
+        raise CellError(pc.index(distinct.indices, error.row).as_py(), str(error)) from None
+
+
+def _from_text(cells: pa.Array, column: Column) -> np.ndarray:
+    counts, is_word = numbers_and_words(cells, decimal_comma=column.time_format == SERIAL)
+    seconds = _from_numbers(counts, cells, column)
+    if not is_word.any():
+        return seconds
     parse = partial(_from_words, layout=column.time_format)
-    seconds = _parse_distinct(pc.if_else(is_count, None, text), parse, column.time_format)
-    return np.where(is_count, _from_numbers(counts, cells, column), seconds)
+    words = pc.if_else(is_word, as_clean_text(cells), "1970-01-01")
+    times = convert_cells(words, parse, _problem(column.time_format))
+    return np.where(is_word, _seconds(times), seconds)
 
 
-def _from_iso(text: pa.Array) -> np.ndarray:
+def _from_iso(text: pa.Array, example: str) -> np.ndarray:
     """Reads a column that Arrow takes as it is: with a zone on all cells or on none."""
-    first = text.drop_null()[:1]
-    example = str(first[0]) if len(first) else ""
     if example.endswith("UTC"):
         text = pc.replace_substring(text, " UTC", "")
     unit = "ns" if re.search(r"\.\d{7}", example) else "us"
     kind = pa.timestamp(unit, "UTC" if re.search(r"[T ].*[Z+-]", example) else None)
-    text.drop_null()[:_PROBED].cast(kind)
     return _seconds(text.cast(kind))
 
 
@@ -161,7 +182,8 @@ def _from_numbers(counts: np.ndarray, cells: pa.Array, column: Column) -> np.nda
         is_date = ((year >= first) & (year < last) | (year == 9999)) & ~(is_midnight & (width == 8))
         if is_date.any():
             digits = pa.array(np.where(is_date, counts, 0).astype(np.int64), mask=~is_date)
-            seconds = np.where(is_date, _parse_distinct(digits, _from_digits, layout), seconds)
+            dates = _seconds(convert_cells(digits, _from_digits, _problem(layout)))
+            seconds = np.where(is_date, dates, seconds)
             is_small &= ~is_date
     if layout == SERIAL:
         is_serial = (counts > 0) & (counts < SERIAL_END)
@@ -182,17 +204,6 @@ def _epoch_seconds(counts: np.ndarray, has_dates: bool = True) -> np.ndarray:
             is_finer &= np.floor(counts / DAY) != LAST_DAY / DAY
         counts = np.where(is_finer, counts / 1000, counts)
     return counts
-
-
-def _parse_distinct(
-    cells: pa.Array, parse: Callable[[pa.Array], pa.Array], layout: str | None
-) -> np.ndarray:
-    distinct = pc.dictionary_encode(cells)
-    try:
-        times = convert_cells(distinct.dictionary, parse, _problem(layout))
-    except CellError as error:
-        raise CellError(pc.index(distinct.indices, error.row).as_py(), str(error)) from None
-    return _seconds(times.take(distinct.indices))
 
 
 def _problem(layout: str | None) -> str:

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +40,9 @@ _PLAIN_ISO = re.compile(
     r"[12]\d{3}-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d(:[0-5]\d)?)?)?",
     re.ASCII,
 )
+_PLAIN_COUNT = re.compile("[0-9]{10,18}")
 _MOST_SLICES = 50
+_LONGEST = 64
 
 
 class TimestampKind(Kind):
@@ -77,8 +79,12 @@ class TimestampKind(Kind):
                 return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
             except ValueError:
                 pass
+        if type(value) is str and not column.time_format and _PLAIN_COUNT.fullmatch(value):
+            value = int(value)
         if type(value) in (int, float) and not column.time_format and 1e9 < value < 5e9:
             return float(value)
+        if type(value) in (int, float) or (type(value) is str and len(value) < _LONGEST):
+            return _remembered(value, column.time_format)
         return float(as_seconds(alone(value), column)[0])
 
     def read_values(self, values: list[Any], column: Column) -> Any:
@@ -128,6 +134,13 @@ class TimestampKind(Kind):
                 break
         names = [str(start).replace("T", " ") for start in starts]
         return slices_from(starts.astype("datetime64[s]").astype(np.float64), numbers, names)
+
+
+@lru_cache(maxsize=4096)
+def _remembered(value: str | float, time_format: str | None) -> float:
+    """Arrow takes up to a millisecond for one cell, and requests repeat their dates."""
+    column = Column("", TimestampKind.name, "", time_format=time_format)
+    return float(as_seconds(alone(value), column)[0])
 
 
 def _calendar(seconds: np.ndarray, length: int, count: int, first: int) -> np.ndarray:
