@@ -130,7 +130,8 @@ def part_numbers(part: pa.Array) -> np.ndarray:
 
 
 def _read(cells: pa.Array, column: Column) -> np.ndarray:
-    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+    numeric = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration
+    if any(is_type(cells.type) for is_type in numeric):
         return _from_numbers(as_numbers(cells), cells, column)
     text = as_text(cells)
     # The first cell shows which of the quick ways may work. A cast that fails is slow.
