@@ -58,9 +58,8 @@ def time_reason(sample: Sample) -> str | None:
         return "dates with a time of day"
     if is_code or sample.share(times.TIME) < MOSTLY:
         return None
-    is_short = sample.share(_SHORT_DATE) >= MOSTLY and (
-        is_named or (is_varied and sample.share("/"))
-    )
+    may_be_short = is_named or (is_varied and sample.share("/") > 0)  # 10.12.14 may be a version
+    is_short = may_be_short and sample.share(_SHORT_DATE) >= MOSTLY
     is_long = sample.share(f"{_LONG_DATE}|(?i:{times.MONTH})") >= MOSTLY
     return "dates" if is_short or is_long else None
 
@@ -70,12 +69,9 @@ def with_time_format(column: Column, cells: pa.Array, stated: str | None, source
     sample = Sample(column.name, cells)
     if not len(sample.values):
         return replace(column, time_format=stated)
-    is_iso = re.match(_ISO, example := str(sample.values[0]))
-    if (
-        stated
-        and not is_iso
-        and not np.isnan(times.stated_seconds(sample.values[:100], stated)).all()
-    ):
+    first, example = sample.values[:100], str(sample.values[0])
+    is_iso = re.match(_ISO, example)
+    if stated and not is_iso and np.isfinite(times.stated_seconds(first, stated)).any():
         return replace(column, time_format=stated)
     if sample.share(_ISO) >= MOSTLY:
         return column
@@ -87,8 +83,8 @@ def with_time_format(column: Column, cells: pa.Array, stated: str | None, source
         return replace(column, time_format=None if is_iso or sample.share(times.TIME) else stated)
     blocks = source.blocks([column.name])
     later = (pc.unique(read_column(block, column.name, as_clean_text)) for block in blocks)
-    if stated or (stated := _day_or_month_first(chain([sample.values], later))):
-        return replace(column, time_format=stated)
+    if layout := _day_or_month_first(chain([sample.values], later)) or stated:
+        return replace(column, time_format=layout)
     if column.name in source.partitions and column.is_feature and not column.is_declared:
         return Column(column.name, "category", "text")  # the folders may just repeat the event time
     raise DataError(
@@ -116,9 +112,8 @@ def _digits_layout(sample: Sample) -> str | None:
         return None
     clock = ["", r"([01]\d|2[0-3])", r"[0-5]\d", r"[0-5]\d"]
     for parts, layout in enumerate(times.DIGITS, 1):
-        is_date = pc.match_substring_regex(
-            sample.values, rf"^{date}{''.join(clock[:parts])}(\.0*)?$"
-        )
+        pattern = rf"^{date}{''.join(clock[:parts])}(\.0*)?$"
+        is_date = pc.match_substring_regex(sample.values, pattern)
         # Each value counts once, or one common id would decide.
         if is_date.true_count >= max(0.9 * len(is_date) - 1, 0.6 * len(is_date)):
             return layout
