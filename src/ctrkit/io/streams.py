@@ -61,7 +61,7 @@ def parts_in_memory(data: Any) -> list[Part]:
     """Return the parts of any data but files."""
     if hasattr(data, "scanner") and hasattr(data, "to_batches"):
         return [ArrowDataset(data)]
-    if hasattr(type(data), "to_reader"):  # a dataset's scanner
+    if hasattr(type(data), "to_reader") and not _is_table(data):  # a dataset's scanner
         data = data.to_reader()
     if isinstance(data, list | tuple):
         return spooled(data) if data and _is_table(data[0]) else [Frame(data)]
@@ -104,4 +104,4 @@ def _batches(frames: Iterable[Any]) -> Iterator[pa.RecordBatch]:
             is_empty = False
             yield batch
         if is_empty and isinstance(frame, pa.Table):
-            yield pa.RecordBatch.from_pylist([], frame.schema)
+            yield pa.record_batch([pa.nulls(0, f.type) for f in frame.schema], schema=frame.schema)
