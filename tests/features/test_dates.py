@@ -181,6 +181,15 @@ def test_a_short_year_is_not_of_the_first_century():
     assert_read([("1/3/25 0:00", HOURS[0].timestamp())], "%d/%m/%Y %H:%M")
 
 
+def test_daily_files_settle_the_order_together(tmp_path, monkeypatch):
+    monkeypatch.setattr(survey, "_SAMPLE_ROWS", 2)
+    for day in range(11, 15):
+        (tmp_path / f"{day}.csv").write_text(f"date,click\n{day}/03/25,0\n{day}/03/25,1\n")
+    settings = Settings(label="click")
+    schema = infer.infer_schema(infer.open_training_data(tmp_path, settings), settings)
+    assert schema.column("date").time_format == "%d/%m/%Y"
+
+
 def test_a_counter_that_orders_the_rows_is_no_date():
     counter = 20250000 + np.arange(600)
     column = schema_of({"x": counter}, time="x").column("x")

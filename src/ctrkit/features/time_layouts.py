@@ -95,13 +95,16 @@ def with_time_format(column: Column, cells: pa.Array, stated: str | None, source
 
 
 def _day_or_month_first(texts: Iterable[pa.Array]) -> str | None:
+    firsts, lasts = set[int](), set[int]()
     for text in texts:
         parts = times.date_parts(text.filter(pc.match_substring_regex(text, r"^\d\d?\D\d")))
         a, b, c = (times.part_numbers(parts[name]) for name in "abc")
         if (b > 12).sum() > (a > 12).sum():
             return times.MONTH_FIRST
+        firsts, lasts = firsts.union(np.unique(a)), lasts.union(np.unique(c))
         # 25/03/14 may start with its year, which would vary less than its day.
-        if (a > 12).any() and (c.max() > 31 or (a.max() < 32 and len(set(a)) > 2 * len(set(c)))):
+        ends_with_year = max(lasts, default=0) > 31 or len(firsts) > 2 * len(lasts)
+        if ends_with_year and max(firsts, default=0) > 12:
             return times.DAY_FIRST
     return None
 
