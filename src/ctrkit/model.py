@@ -1,7 +1,7 @@
 """A trained model."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from html import escape
 from typing import Any, Unpack
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ctrkit._runtime.cluster import SINGLE, Cluster
-from ctrkit._runtime.files import check_output, locked, replacing, version_of
+from ctrkit._runtime.files import check_output, claimed, locked, replacing, version_of
 from ctrkit._runtime.locations import Where, locate
 from ctrkit._runtime.reporter import METRICS, Reporter, html_table, number
 from ctrkit.embedding.openmp import using_threads
@@ -205,7 +205,10 @@ class Model:
         real = str(path.resolve())
         known = [files[real] for files in (*self._ancestors, self._files) if real in files]
         is_successor = any(real in files for files in self._ancestors)
-        with locked(path) if is_successor else nullcontext():
+        with ExitStack() as held:
+            if is_successor:
+                held.enter_context(locked(path))
+                held.enter_context(claimed(path))
             if is_successor and version_of(path) not in (None, *known):
                 raise ModelFileError(
                     f"{path} has changed since this model was made from it, and saving would lose "

@@ -236,6 +236,32 @@ def test_an_update_does_not_replace_another(s3, model):
     assert np.array_equal(ctrkit.load(path).predict(click_log()), first.predict(click_log()))
 
 
+def test_a_save_waits_for_one_on_another_machine(s3, model, monkeypatch):
+    model.save(path := f"{s3.url}/m.ctr")
+    updated = ctrkit.load(path).update(click_log(seed=1), quiet=True)
+    s3.put(claim := ".m.ctr.0123abcd.claim", "")
+
+    def the_other_save_ends(seconds):
+        s3.put("m.ctr", "another update")
+        locate(f"{s3.url}/{claim}").unlink(missing_ok=True)
+
+    monkeypatch.setattr("ctrkit._runtime.files.time", SimpleNamespace(sleep=the_other_save_ends))
+    with pytest.raises(ModelFileError, match="has changed"):
+        updated.save(path)
+    assert s3.names() == ["m.ctr"]
+    model.save(path)
+    s3.put(claim, "")
+    monkeypatch.setattr("ctrkit._runtime.files._CLAIM_SECONDS", -60)  # its process was killed
+    updated.save(path)
+    assert len(ctrkit.load(path).summary["updates"]) == 1
+
+
+def test_an_object_that_is_replaced_while_it_is_read(s3):
+    s3.put("log.csv", "a" * (3 << 20))
+    with pytest.raises(CtrkitError, match="replaced"), locate(f"{s3.url}/log.csv").open("rb"):
+        s3.put("log.csv", "b" * (3 << 20))
+
+
 def test_a_run_resumes_from_a_checkpoint_in_the_store(s3, monkeypatch):
     settings = {"out": f"{s3.url}/m.ctr", "checkpoint_every": 0, "epochs": 1}
     with monkeypatch.context() as patch:

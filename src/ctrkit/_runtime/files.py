@@ -3,9 +3,11 @@
 import glob
 import hashlib
 import os
+import re
 import secrets
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,6 +18,7 @@ from ctrkit._runtime.locations import Location, Remote, Where, locate
 from ctrkit.errors import CtrkitError, SettingsError, StorageError
 
 _HEAD_BYTES = 1 << 20
+_CLAIM_SECONDS = 600
 
 
 def check_output(out: Where, inputs: Iterable[Where] = ()) -> Location:
@@ -149,6 +152,37 @@ def locked(path: Location, on_wait: Callable[[], None] = lambda: None) -> Iterat
             with suppress(OSError):
                 os.unlink(lock.lock_file)
         lock.release()
+
+
+@contextmanager
+def claimed(path: Location) -> Iterator[None]:
+    """Keep other machines from `path` for the length of a save.
+
+    Arrow has no conditional write. But S3 and GCS list an object as soon as it is written, so of
+    two writers that each leave a claim and then look, at least one sees the other's.
+    """
+    if isinstance(path, Path):
+        yield
+        return
+    claim = path.with_name(f".{path.name}.{secrets.token_hex(4)}.claim")
+    try:
+        with stand_in(claim) as empty, suppress(StorageError):  # the rights may cover only `path`
+            empty.touch()
+            while _is_contested(claim, empty):
+                claim.unlink(missing_ok=True)
+                time.sleep(secrets.randbelow(2000) / 1000)
+        yield
+    finally:
+        with suppress(StorageError):
+            claim.unlink(missing_ok=True)
+
+
+def _is_contested(claim: Remote, content: Path) -> bool:
+    """Leave the claim, and look for others. Old ones lapse, by the store's clock."""
+    claim.upload(content)
+    pattern = re.escape(claim.name.rsplit(".", 2)[0]) + r"\.[0-9a-f]{8}\.claim"
+    others = (o for o in claim.parent.listing() if o != claim and re.fullmatch(pattern, o.name))
+    return any(claim.stat().st_mtime - other.stat().st_mtime < _CLAIM_SECONDS for other in others)
 
 
 def version_of(path: Location) -> bytes | None:

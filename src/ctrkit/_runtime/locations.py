@@ -22,6 +22,7 @@ BUFFER_BYTES = 1 << 20  # each read is a request
 
 class Status(NamedTuple):
     st_size: int
+    st_mtime: float
 
 
 @dataclass(frozen=True, order=True)
@@ -83,7 +84,8 @@ class Remote:
         return bool(self._info().type.name == "Directory")
 
     def stat(self) -> Status:
-        return Status(self._info().size or 0)
+        info = self._info()
+        return Status(info.size or 0, (info.mtime_ns or 0) / 1e9)
 
     def as_listed(self) -> "Remote":
         """Return a location that remembers the object's type and size."""
@@ -104,27 +106,36 @@ class Remote:
     def revision(self) -> tuple[object, ...]:
         """Return something that changes with each write. The time alone is in whole seconds."""
         with self.reaching("read") as store, store.open_input_file(str(self.key)) as file:
-            metadata = file.metadata()
-            return file.size(), *map(metadata.get, ("ETag", "Last-Modified", "generation"))
+            return _revision(file)
 
     def unlink(self, missing_ok: Literal[True]) -> None:
         if self.is_file():
             with self.reaching("delete") as store:
                 store.delete_file(str(self.key))
 
-    def input_file(self) -> Any:
-        """Return a seekable Arrow file."""
+    @contextmanager
+    def input_file(self) -> Iterator[Any]:
+        """Yield a seekable Arrow file. Each read is of the object as it then is, so check it."""
         import pyarrow as pa
 
         if self.listed is not None and self.listed.size <= BUFFER_BYTES:
-            return pa.BufferReader(_small_content(self, self.listed))
+            yield pa.BufferReader(_small_content(self, self.listed))
+            return
         with self.reaching("read") as store:
-            return store.open_input_file(str(self.key))
+            file = store.open_input_file(str(self.key))
+        try:
+            with file:
+                revision = _revision(file)
+                yield file
+        except OSError as error:
+            raise self._failure("read", str(error)) from None
+        if self.revision() != revision:
+            raise self._failure("read", "it was replaced while it was being read")
 
     @contextmanager
     def open(self, mode: Literal["rb"]) -> Iterator[IO[bytes]]:
-        with io.BufferedReader(self.input_file(), BUFFER_BYTES) as file, self.reaching("read"):
-            yield file
+        with self.input_file() as file:
+            yield io.BufferedReader(file, BUFFER_BYTES)
 
     def download(self, target: Path) -> None:
         with self.open("rb") as source, target.open("wb") as copy:
@@ -175,9 +186,9 @@ class Remote:
         try:
             yield _file_system(root, os.getpid(), *map(os.environ.get, names))
         except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise self.failure(action, str(error).replace(root, str(self))) from None
+            raise self._failure(action, str(error).replace(root, str(self))) from None
 
-    def failure(self, action: str, cause: str) -> StorageError:
+    def _failure(self, action: str, cause: str) -> StorageError:
         return StorageError(f"cannot {action} {self}: {self.redacted(cause)}")
 
     def redacted(self, text: str) -> str:
@@ -233,7 +244,7 @@ def address_of(path: Location) -> str:
 
 
 def input_file(path: Location) -> Any:
-    """Return a seekable Arrow file of the stored bytes."""
+    """Return a context that gives a seekable Arrow file of the stored bytes."""
     import pyarrow as pa
 
     return pa.OSFile(str(path)) if isinstance(path, Path) else path.input_file()
@@ -252,11 +263,12 @@ def input_stream(path: Location, *, buffered: bool = False) -> Iterator[Any]:
     with suppress(TypeError, ValueError):  # Arrow raises either for a name without a codec
         codec = pa.Codec.detect(path.name).name
     buffer = BUFFER_BYTES if codec or buffered else None
-    try:
-        with pa.input_stream(path.input_file(), codec, buffer) as stream:
-            yield stream
-    except OSError as error:
-        raise path.failure("read", str(error)) from None
+    with path.input_file() as file, pa.input_stream(file, codec, buffer) as stream:
+        yield stream
+
+
+def _revision(file: Any) -> tuple[object, ...]:
+    return file.size(), *map(file.metadata().get, ("ETag", "generation"))
 
 
 def _url(scheme: str, login: str, key: str, query: str) -> str:

@@ -65,7 +65,9 @@ class _Search:
             matches = sorted(set(self._glob(path)), key=lambda match: match.parts)
         above = (match.parent if match.is_file() else match.resolve().parent for match in matches)
         for folder in dict.fromkeys(above):
-            self._refuse_within_table(folder.resolve(), path)
+            if folder not in self._outside_tables:
+                self._refuse_within_table(folder.resolve(), path)
+                self._outside_tables.add(folder)
         if files := [file for match in matches for file in self._files_in(match)]:
             return list(dict.fromkeys(files))
         raise DataError(f"there is no data at {path}")
