@@ -83,7 +83,7 @@ def test_commands_on_one_file_take_turns(model, tmp_path):
 
     def run(seed, spelling):
         click_log(seed=seed).to_csv(log := tmp_path / f"{seed}.csv", index=False)
-        renewal.update(spelling, [str(log)], spelling, quiet=True)
+        renewal.update(model=spelling, data=[str(log)], out=spelling, sql=None, quiet=True)
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(run, (1, 2, 3), (path, link, path)))
