@@ -15,13 +15,13 @@ import pytest
 
 import ctrkit
 from ctrkit import DataError
-from ctrkit.data import cache
+from ctrkit.data import cache, survey
 from ctrkit.io.part import Expected
 from ctrkit.io.source import Source
 from tests.conftest import click_log
 
 WORKER = Path(__file__).with_name("worker.py")
-WINDOW_CELLS = 3000  # as in the worker
+WINDOW_CELLS, SAMPLE_ROWS = 3000, 1000  # as in the worker
 LOG, TEST = click_log(1500), click_log(300, seed=1)
 LOG["at"] = pd.date_range("2025-01-01", periods=len(LOG), freq="min")
 TEST["at"] = LOG["at"]
@@ -35,6 +35,7 @@ CASES = {
     "ftrl": "log.parquet --model lr --first-order-optimizer ftrl --hash-buckets 50 --calibrate",
     "ffm": "log.csv.gz --model ffm --preset plain --crosses site*user_id --position user_id",
     "tiny": "tiny.csv --preset plain --batch-size 2 --min-count 1",
+    "worded": "worded.csv --preset plain",
     "targets": "log.csv --label click,buy --histories tags:site --members 1 --epochs 2",
     "device": "log.csv --preset plain --first-order-optimizer ftrl",
 }
@@ -79,6 +80,7 @@ def folder(tmp_path_factory):
     later = click_log(1500, seed=2).assign(at=LOG["at"] + pd.Timedelta(days=2), buy=0)
     files |= {"later/a.csv": later[:3], "later/b.csv.gz": later[3:1400]}
     files |= {"later/c.csv": later[1400:]}
+    files["worded.csv"] = LOG.assign(price=[*LOG["price"][1:], "sold"])
     for name, rows in files.items():
         rows.to_csv(folder / name, index=False)
     LOG.to_parquet(folder / "log.parquet", row_group_size=400)
@@ -88,6 +90,7 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def alone(cli, folder, monkeypatch):
     monkeypatch.setattr(cache, "WINDOW_CELLS", WINDOW_CELLS)
+    monkeypatch.setattr(survey, "_SAMPLE_ROWS", SAMPLE_ROWS)
     monkeypatch.chdir(folder)
     return lambda command: cli(*command.split())
 

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from ctrkit.cli.app import app
 from ctrkit.cli.launch import launched
-from ctrkit.data import cache
+from ctrkit.data import cache, survey
 from ctrkit.training import trainer
 from ctrkit.training.device_learner import DeviceLearner
 from ctrkit.training.learner import Learner
@@ -32,7 +32,7 @@ def dying_once(name):
     return maybe_die
 
 
-cache.WINDOW_CELLS = 3000
+cache.WINDOW_CELLS, survey._SAMPLE_ROWS = 3000, 1000
 with launched(["train"]) as cluster:
     for name, command in json.loads(sys.argv[1]).items():
         learner = DeviceLearner if name == "device" else trainer.CpuLearner
