@@ -15,6 +15,7 @@ from ctrkit._runtime.cluster import Cluster
 from ctrkit.data.fingerprints import mixed
 from ctrkit.errors import DataError
 from ctrkit.features.cells import CellError, as_clean_text, as_text
+from ctrkit.features.kinds.mixed import IdAndNumberKind
 from ctrkit.features.kinds.registry import declare_column, infer_column, kind_of
 from ctrkit.features.kinds.sample import Sample
 from ctrkit.features.numbers import numbers_and_words
@@ -27,6 +28,7 @@ SAMPLE_BYTES = 64 << 20
 _SAMPLE_ROWS, _SAMPLE_CELLS = 30_000, 4_000_000
 _PROBED = 4000  # cells, which tell whether a column is worth judging again
 _MOST_WORDS = 100
+_FIRST_STRIDE = 8  # one row in so many is kept, until that makes too many
 _NOVEL_SHARE = 0.05
 _PLAIN = r"^-?(0|[1-9]\d*)(\.\d+)?$"
 _TELLING = r"^0\d", r"^-?\d*\.\d*[1-9]"  # leading zeros, and fractions
@@ -43,7 +45,7 @@ class Survey:
     def __init__(self, schema: Schema, samples: Samples) -> None:
         """`samples` are those by which the columns were judged."""
         self._columns = [column for column in schema.features if column.name in samples]
-        self._samples, self._rows, self._stride = samples, 0, 1
+        self._samples, self._rows, self._stride = samples, 0, _FIRST_STRIDE
         self._kept: list[tuple[pa.RecordBatch, np.ndarray]] = []  # with each row's lot
         self._names = [column.name for column in self._columns]
         self._empty = [name for name in self._names if samples[name].is_empty]
@@ -94,7 +96,9 @@ class Survey:
                 odd = first.values.filter(pc.invert(pc.match_substring_regex(first.values, _PLAIN)))
                 cells = joined([*map(sample_text, pieces), *noted, odd[:_MOST_WORDS]])
                 sample = Sample(name, cells, is_categorical=first.is_categorical)
-                if _reading(sample, column) != _reading(first, column):
+                before, after = _reading(first, column), _reading(sample, column)
+                has_both = before.kind == IdAndNumberKind.name and sample.is_integral
+                if before != after and not (has_both and kind_of(after).is_number):
                     found[name] = sample
         return found
 

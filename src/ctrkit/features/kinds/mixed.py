@@ -40,6 +40,7 @@ _ANY_NUMBER = "0"  # in a vocabulary of words, it stands for all the numbers
 _CODE = r"^[0-9a-fA-F]{6,}$|^\d+(\.\d+){2,}$"  # a hash or a version, some of which are all digits
 _MANY_VALUES, _RECURRING = 10, 10
 _LEAST_SHARE = 0.02
+_PROBED = 300
 _LARGEST_QUANTITY = 100_000  # integers that look like ids, and are larger, are ids
 
 
@@ -193,14 +194,21 @@ def read_twice(column: Column, sample: Sample) -> Column:
     if column.kind == IdKind.name:
         may_count = np.abs(sample.integers[0]).max() < _LARGEST_QUANTITY
         return replace(column, kind=IdAndNumberKind.name) if may_count else column
+    as_category = Column(sample.name, CategoryKind.name, "text")
+    if sample.is_numeric and sample.share(NUMBER) == 1:
+        return column
+    # Hashes are common, and a few of them show what they are.
+    codes = Sample(sample.name, sample.values[:_PROBED]).split()[1]
+    if codes.share(_CODE) > 0.5 and not sample.is_numeric:
+        return as_category
     numbers, words = sample.split()
     if not len(words.values) or not (number := _NUMBER.recognise(numbers)):
         return column
     is_minor = numbers.count < words.count and len(numbers.values) < len(words.values)
     is_stray = len(numbers.values) < _MANY_VALUES or numbers.count < _LEAST_SHARE * sample.count
-    are_codes = words.share(_CODE) > 0.5 or _CATEGORY.recognise(numbers) or is_group(sample.name)
+    are_codes = _CATEGORY.recognise(numbers) or is_group(sample.name)
     if len(numbers.values) < 2 or (is_minor and is_stray) or are_codes:
-        return Column(sample.name, CategoryKind.name, "text")
+        return as_category
     recur = numbers.count >= _RECURRING * len(numbers.values)
     if numbers.is_integral:
         may_name = recur or is_minor or bool(IdKind().recognise(numbers))
