@@ -32,9 +32,9 @@ def plain(cells: pa.Array) -> pa.Array:
     if _types.is_float16(kind):
         return cells.cast(pa.float32())
     if _types.is_dictionary(kind):
-        return (
-            cells if kind.value_type == pa.string() else plain(cells.dictionary).take(cells.indices)
-        )
+        # That integers are in a dictionary declares them to be categories.
+        is_kept = kind.value_type == pa.string() or _types.is_integer(kind.value_type)
+        return cells if is_kept else plain(cells.dictionary).take(cells.indices)
     if _types.is_run_end_encoded(kind):
         runs = pa.RunEndEncodedArray.from_arrays(cells.run_ends, pa.arange(0, len(cells.values)))
         return plain(cells.values).take(pc.run_end_decode(runs.slice(cells.offset, len(cells))))
