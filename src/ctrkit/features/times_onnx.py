@@ -28,9 +28,7 @@ def graph_reads(layout: str) -> bool:
 
 
 def seconds_onnx(graph: Graph, text: Value, layout: str | None) -> Value:
-    # The tokenizer fails on text that is not UTF-8, which Java sends for an emoji.
-    is_sound = graph.matches(text, r"[\x01-\x{D7FF}\x{E000}-\x{FFFF}]*")
-    text = trimmed_onnx(graph, _only(graph, is_sound, text))
+    text = trimmed_onnx(graph, text)
     is_words = graph.matches(text, times.TIME)
     words = _from_words(graph, _only(graph, is_words, text), times.date_order(layout))
     seconds = graph.Where(is_words, words, _from_numbers(graph, _number(graph, text), layout))
