@@ -163,7 +163,9 @@ def _from_iso(text: pa.Array, example: str) -> np.ndarray:
     """Reads a column that Arrow takes as it is: with a zone on all cells or on none."""
     if example.endswith("UTC"):
         text = pc.replace_substring(text, " UTC", "")
-    unit = "ns" if re.search(r"\.\d{7}", example) else "us"
+    # Older versions of Arrow let a far date overflow in nanoseconds.
+    is_ns = re.search(r"\.\d{7}", example) and "17" < str(pc.min(text)) <= str(pc.max(text)) < "22"
+    unit = "ns" if is_ns else "us"
     kind = pa.timestamp(unit, "UTC" if re.search(r"[T ].*[Z+-]", example) else None)
     return _seconds(text.cast(kind))
 
