@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,7 @@ from ctrkit.features.kinds.sample import Sample
 from ctrkit.features.rows import Key, Values
 from ctrkit.features.schema import Column
 from ctrkit.features.time_layouts import time_reason
-from ctrkit.features.times import LEARNED, as_seconds
+from ctrkit.features.times import DAY_FIRST, LEARNED, MONTH_FIRST, as_seconds
 from ctrkit.features.times_onnx import graph_reads, seconds_onnx
 from ctrkit.features.values import alone, as_strings
 from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, Coder
@@ -39,6 +40,9 @@ _TENSOR = " seconds"
 _PLAIN_ISO = re.compile(
     r"[12]\d{3}-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d(:[0-5]\d)?)?)?",
     re.ASCII,
+)
+_PLAIN_LOCAL = re.compile(
+    r"(\d\d?)[./](\d\d?)[./](\d{4})(?: (\d\d?):(\d\d)(?::(\d\d))?)?", re.ASCII
 )
 _PLAIN_COUNT = re.compile("[0-9]{10,18}")
 _MOST_SLICES = 50
@@ -139,6 +143,11 @@ class TimestampKind(Kind):
 @lru_cache(maxsize=4096)
 def _remembered(value: str | float, time_format: str | None) -> float:
     """Arrow takes up to a millisecond for one cell, and requests repeat their dates."""
+    if time_format in (DAY_FIRST, MONTH_FIRST) and (plain := _PLAIN_LOCAL.fullmatch(str(value))):
+        first, second, year, hour, minute, seconds = map(int, plain.groups("0"))
+        day, month = (first, second) if time_format == DAY_FIRST else (second, first)
+        with suppress(ValueError):
+            return datetime(year, month, day, hour, minute, seconds, tzinfo=UTC).timestamp()
     column = Column("", TimestampKind.name, "", time_format=time_format)
     return float(as_seconds(alone(value), column)[0])
 
