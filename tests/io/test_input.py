@@ -177,11 +177,11 @@ def test_other_encodings_must_be_named(tmp_path):
     assert train(path, encoding="latin-1").evaluate(path, encoding="latin-1")["auc"] > 0.8
 
 
-def test_a_late_word_among_numbers_names_file_line_column_and_value(tmp_path):
+def test_a_late_word_among_declared_numbers_names_file_line_column_and_value(tmp_path):
     lines = ["click,note,price", '1,"two\nlines",1.5', *["0,x,2.5", "1,y,3"] * 100_000, "0,x,cheap"]
     path = saved("log.csv", "\n".join(lines))(tmp_path)
     with pytest.raises(DataError, match=r"log.csv, line 200004, column 'price': 'cheap' is not a"):
-        train(path, cache_dir=tmp_path)
+        train(path, cache_dir=tmp_path, numeric="price")
     assert list(tmp_path.iterdir()) == [path]
 
 
