@@ -84,6 +84,7 @@ FORMS = {
         pd.Series(pd.arrays.SparseArray([0, 2040])),
         pl.Series([0, 2040], dtype=pl.Int128),
         [0, "2040.0"],
+        ["0e+00", "2.04E3"],
     ],
     "price": [*typed([0.5, 12.25], pa.float16(), pa.decimal64(12, 8), pa.string())],
     "city": [
@@ -110,6 +111,9 @@ FORMS = {
         ["-PT10.5S", "24:01:20"],
         ["-00:00:10.5", "1 day 00:01:20"],
         [-10.5, 86480],
+        ["-10s -500ms", "1d 1m 20s"],
+        ["-10500 milliseconds", "24h1m20s"],
+        ["INTERVAL '-0 00:00:10.5' DAY TO SECOND", "INTERVAL '1 00:01:20' DAY TO SECOND"],
         pa.array([(0, 0, -10_500_000_000), (0, 1, 80 * 10**9)], pa.month_day_nano_interval()),
     ],
     "clock": [

@@ -3,6 +3,7 @@
 Known values are those that a vocabulary holds as text: in a trained model, those with an embedding.
 """
 
+import re
 import unicodedata
 import weakref
 import zlib
@@ -23,13 +24,22 @@ from ctrkit.features.vocabulary import (
 )
 
 _MOST_SPELLED_OUT = 10_000
+# An id that passed through a float, as Java and R write it: 1.2345678E7 or 1e+05.
+_SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]+(E|[eE]\+)|[eE]\+)[0-9][0-9]?")
 
 
 def folded(text: str) -> str:
-    """Returns the text without its letter case and Unicode form."""
+    """Returns the text without its letter case and Unicode form, and an integer as digits."""
+    if _SCIENTIFIC.fullmatch(text) and (number := float(text)).is_integer() and abs(number) < 2**53:
+        return str(int(number))
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold()).strip()
+
+
+def may_fold(text: str) -> bool:
+    """A quick test, which also holds for many values joined together."""
+    return not text.isascii() or text != text.lower() or "+" in text
 
 
 def checksum(text: str) -> int:
@@ -128,14 +138,14 @@ class Aliases:
 def _changed_by_folding(text: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """Returns the places of the values that folding may change, and their folds."""
     offsets, data = text_bytes(text.cast(pa.large_string()))
-    may_change = (data - np.uint8(ord("A")) < 26) | (data > 127)
+    may_change = (data - np.uint8(ord("A")) < 26) | (data > 127) | (data == ord("+"))
     if not may_change.any():
         return np.empty(0, np.int64), pa.array([], pa.string())
     filled = np.flatnonzero(np.diff(offsets))
     places = filled[np.logical_or.reduceat(may_change, offsets[filled])]
     text = text.take(places).cast(pa.string())
-    is_wide = pc.invert(pc.string_is_ascii(text))
-    wide = pa.array(map(folded, text.filter(is_wide).to_pylist()), pa.string())
-    folds = pc.replace_with_mask(pc.ascii_lower(text), is_wide, wide)
+    is_hard = pc.match_substring_regex(text, rf"[^\x00-\x7f]|^\s*{_SCIENTIFIC.pattern}\s*$")
+    hard = [folded(value.strip()) for value in text.filter(is_hard).to_pylist()]
+    folds = pc.replace_with_mask(pc.ascii_lower(text), is_hard, pa.array(hard, pa.string()))
     is_changed = pc.not_equal(folds, text)
     return places[np.asarray(is_changed)], folds.filter(is_changed)

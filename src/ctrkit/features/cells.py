@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit.errors import DataError
-from ctrkit.features.spellings import is_span, span_seconds
+from ctrkit.features.spellings import span_seconds
 from ctrkit.io.part import MAX_BYTES
 from ctrkit.io.source import Block
 from ctrkit.io.types import binary_text, by_value, is_binary
@@ -43,11 +43,11 @@ def refuse_any(wrong: np.ndarray, cells: pa.Array, problem: str) -> None:
 def as_text(cells: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
-    if is_span(cells.type):  # ISO 8601, whatever the unit
+    if pa.types.is_duration(cells.type):  # ISO 8601, whatever the unit
         return pc.binary_join_element_wise("PT", _seconds_text(span_seconds(cells)), "S", "")
     if pa.types.is_decimal(cells.type):
         return _decimal_text(cells)
-    if pa.types.is_timestamp(cells.type):  # without the zeros that a finer unit adds
+    if pa.types.is_timestamp(cells.type) or pa.types.is_time(cells.type):  # whatever the unit
         return pc.replace_substring_regex(_cast_to_text(cells), r"(\.\d*[1-9])0*|\.0+", r"\1")
     if is_binary(cells.type):
         cells = cells.cast(pa.large_binary())

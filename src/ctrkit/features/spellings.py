@@ -18,12 +18,29 @@ _CLOCK = (
     r"(?:(?P<days>-?\d+) days?,? ?)?"
     r"(?:(?P<sign>[+-]?)(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?)?"
 )
-# 12:30 is read as a time, but is not enough to recognise one.
+_SPARK = (
+    r"INTERVAL '(?P<sign>-?)(?P<days>\d+) (?P<hours>\d+):(?P<minutes>\d+):"
+    rf"(?P<seconds>{_AMOUNT})' DAY TO SECOND"
+)
+_UNITS = {
+    "days": (86400, "d"),
+    "hours": (3600, "h"),
+    "minutes": (60, "m"),
+    "seconds": (1, "s"),
+    "milliseconds": (1e-3, "ms"),
+    "microseconds": (1e-6, "[uµ]s"),
+    "nanoseconds": (1e-9, "ns"),
+}
+# As Polars, Go and NumPy write them: 1d 2h, 1m30.5s or 90 seconds.
+_WITH_UNITS = "(?P<sign>-?)" + "".join(
+    rf"(?:-?(?P<{name}>\d+(?:\.\d+)?) ?(?:{short}|{name}?) ?)?"
+    for name, (_, short) in _UNITS.items()
+)
+# What marks a column as durations. 5m could be a length, and 16:9 a shape.
 DURATION = (
-    rf"^(-?P({_AMOUNT}D)?T({_AMOUNT}[HMS])+|-?\d+ days?"
+    rf"^(-?P({_AMOUNT}D)?T({_AMOUNT}[HMS])+|-?\d+ days?|[0-2]\d:[0-5]\d|INTERVAL '.*' DAY TO SECOND"
     r"|(-?\d+ days?,? )?[+-]?\d+:[0-5]\d:[0-5]\d(\.\d+)?)$"
 )
-_SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -46,15 +63,17 @@ def span_seconds(cells: pa.Array) -> pa.Array:
 
 def with_seconds(text: pa.Array) -> pa.Array:
     """Returns clean text with each duration rewritten as its seconds."""
-    for pattern in (_ISO, _CLOCK):
+    for pattern in (_ISO, _CLOCK, _SPARK, _WITH_UNITS):
         parts = pc.extract_regex(text, f"^{pattern}$")
         if parts.null_count == len(parts):
             continue
         signs = np.where(pc.equal(parts.field("sign"), "-").fill_null(False), -1, 1)
-        total = np.zeros(len(text))
-        for unit, seconds in _SECONDS.items():
-            amounts = pc.if_else(pc.equal(parts.field(unit), ""), "0", parts.field(unit))
+        total, has_amount = np.zeros(len(text)), np.zeros(len(text), bool)
+        for unit in filter(parts.type.names.__contains__, _UNITS):
+            is_given = pc.not_equal(parts.field(unit), "").fill_null(False)
+            amounts = pc.if_else(is_given, parts.field(unit), "0").cast(pa.float64()).to_numpy()
             sign = 1 if unit == "days" and pattern is _CLOCK else signs
-            total += sign * seconds * amounts.fill_null("0").cast(pa.float64()).to_numpy()
-        text = pc.if_else(parts.is_valid(), pa.array(total).cast(pa.string()), text)
+            total += sign * _UNITS[unit][0] * amounts
+            has_amount |= np.asarray(is_given)
+        text = pc.if_else(has_amount, pa.array(total).cast(pa.string()), text)
     return text

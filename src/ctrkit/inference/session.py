@@ -16,7 +16,7 @@ import onnx
 import onnxruntime
 
 from ctrkit.errors import ModelFileError
-from ctrkit.features.aliases import checksum, folded
+from ctrkit.features.aliases import checksum, folded, may_fold
 from ctrkit.features.tensors import CELLS, CODES, FOUND, OWNERS, padded_scores
 from ctrkit.features.vocabulary import UNKNOWN_CODE
 from ctrkit.inference import exports
@@ -61,7 +61,7 @@ class Session:
         """The graph cannot fold text, so it runs again if an unknown value has another fold."""
         places = np.flatnonzero(codes <= UNKNOWN_CODE)
         texts = fed[CELLS][places].tolist()
-        if (joined := "".join(texts)).isascii() and joined == joined.lower():
+        if not may_fold("".join(texts)):
             return [scores, np.abs(codes)]
         cells = fed[CELLS].copy()
         for place, text in zip(places.tolist(), texts, strict=True):

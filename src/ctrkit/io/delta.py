@@ -11,6 +11,7 @@ import pyarrow as pa
 from ctrkit._runtime.locations import Location, Remote
 from ctrkit.errors import CtrkitError, DataError, needing_extra
 from ctrkit.io.part import Part, block_rows, without_pandas_index
+from ctrkit.io.structs import nested_in
 
 
 class DeltaTable(Part):
@@ -35,6 +36,7 @@ class DeltaTable(Part):
         )
         self._schema, self.partitions = dataset.schema, table.metadata().partition_columns
         self.columns = without_pandas_index(self._schema.names)
+        self.nested = nested_in(self._schema)
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         with self._reading():

@@ -173,7 +173,7 @@ class Kind:
     def accepts(self, column: Column, before: Column, kind: Kind) -> bool:
         """Whether it takes every value that was right for an earlier model's column of `kind`."""
         is_alike = column.length == before.length and column.time_format == before.time_format
-        return kind is self and is_alike
+        return kind is self and is_alike and column.is_duration >= before.is_duration
 
     def made_up(self, column: Column, field: Any, known: list[str], rng: Any) -> Any:
         """Returns a likely cell. `field` is the column's first, and `known` are some values."""

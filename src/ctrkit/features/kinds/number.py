@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -227,6 +228,8 @@ class NumberKind(Kind):
         kind = type(value)
         if value is None:
             return math.nan
+        if kind is timedelta and not column.keeps_units:
+            return float(value.total_seconds())
         if kind is str and DECIMAL.fullmatch(value):
             value, kind = float(value), float
         if (kind is float or kind is int or kind is bool) and -LARGEST <= value <= LARGEST:
