@@ -8,12 +8,14 @@ import unicodedata
 import weakref
 import zlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrkit._runtime.forking import cached_property
+from ctrkit._runtime.jit import kernel, unsigned
 from ctrkit.features.spellings import FLAGS
 from ctrkit.features.vocabulary import (
     FIRST_CODE,
@@ -23,6 +25,8 @@ from ctrkit.features.vocabulary import (
     text_bytes,
 )
 
+_UPPER_A, _UPPER_Z, _PLUS, _DOT = b"AZ+."
+_MORE = 2
 _MOST_SPELLED_OUT = 10_000
 # An id that passed through a float, as Java and R write it: 1.2345678E7 or 1e+05.
 _SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]+(E|[eE]\+)|[eE]\+)[0-9][0-9]?")
@@ -67,10 +71,13 @@ class Aliases:
         unknown = np.flatnonzero(~self.is_known.take(codes, mode="clip"))
         if not len(unknown) or not len(self._values):
             return codes
-        places, folds = _changed_by_folding(text := text.take(unknown))
-        found = self._other_spellings(text)[0] if len(self._index[0]) > FIRST_CODE else 0 * unknown
-        found[places] = self._meant(folds)
-        codes[unknown] = np.where(found, found, codes[unknown])
+        places, folds = _changed_by_folding(text, unknown)
+        if len(places):
+            codes[places] = np.where(meant := self._meant(folds), meant, codes[places])
+        if len(self._index[0]) > FIRST_CODE and len(places) < len(unknown):
+            rest = np.setdiff1d(unknown, places, assume_unique=True)
+            meant = self._other_spellings(text.take(rest))[0]
+            codes[rest] = np.where(meant, meant, codes[rest])
         return codes
 
     def spelled_out(self) -> tuple[Vocabulary, np.ndarray]:
@@ -91,7 +98,7 @@ class Aliases:
     @cached_property
     def _index(self) -> tuple[Vocabulary, np.ndarray, np.ndarray]:
         """The folds that differ from their values; and for each, a value's code and their count."""
-        places, folds = _changed_by_folding(self._values)
+        places, folds = _changed_by_folding(self._values, np.arange(len(self._values)))
         flags = self._flag_spellings()
         index, is_kept = Vocabulary(), ~np.isin(FIRST_CODE + places, list(flags.values()))
         folds = pa.concat_arrays([folds.filter(is_kept), pa.array(list(flags), pa.string())])
@@ -135,17 +142,29 @@ class Aliases:
                 yield [unicodedata.normalize("NFD", case(value)) for value in values]
 
 
-def _changed_by_folding(text: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """Returns the places of the values that folding may change, and their folds."""
-    offsets, data = text_bytes(text.cast(pa.large_string()))
-    may_change = (data - np.uint8(ord("A")) < 26) | (data > 127) | (data == ord("+"))
-    if not may_change.any():
-        return np.empty(0, np.int64), pa.array([], pa.string())
-    filled = np.flatnonzero(np.diff(offsets))
-    places = filled[np.logical_or.reduceat(may_change, offsets[filled])]
+def _changed_by_folding(text: pa.Array, places: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+    """Returns those of the places whose values folding changes, and their folds."""
+    needs = np.empty(len(places), np.uint8)
+    _find_needs(*text_bytes(text.cast(pa.large_string())), places, needs)
+    places, is_hard = places[needs > 0], needs[needs > 0] >= _MORE
     text = text.take(places).cast(pa.string())
-    is_hard = pc.match_substring_regex(text, rf"[^\x00-\x7f]|^\s*{_SCIENTIFIC.pattern}\s*$")
+    folds = pc.ascii_lower(text)
+    if not is_hard.any():
+        return places, folds
     hard = [folded(value.strip()) for value in text.filter(is_hard).to_pylist()]
-    folds = pc.replace_with_mask(pc.ascii_lower(text), is_hard, pa.array(hard, pa.string()))
+    folds = pc.replace_with_mask(folds, is_hard, pa.array(hard, pa.string()))
     is_changed = pc.not_equal(folds, text)
     return places[np.asarray(is_changed)], folds.filter(is_changed)
+
+
+@kernel
+def _find_needs(offsets: Any, data: Any, places: Any, needs: Any) -> None:
+    """Marks the values that need lowering, and those that may need more."""
+    for at, place in enumerate(places):
+        need, start = 0, offsets[place]
+        for index in range(unsigned(start), unsigned(offsets[place + 1])):
+            byte = data[index]
+            need |= (_UPPER_A <= byte <= _UPPER_Z) | _MORE * ((byte > 127) | (byte == _PLUS))
+        if need and offsets[place + 1] - start > 3 and _DOT in (data[start + 1], data[start + 2]):
+            need = _MORE  # as in 1.5E7
+        needs[at] = need

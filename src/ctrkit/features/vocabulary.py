@@ -209,7 +209,7 @@ def _strings(offsets: np.ndarray, text: np.ndarray) -> pa.Array:
 def text_bytes(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of `_strings`."""
     _, offsets, text = values.buffers()
-    offsets = np.frombuffer(offsets, np.int64, len(values) + 1)
+    offsets = np.frombuffer(offsets, np.int64, values.offset + len(values) + 1)[values.offset :]
     return offsets, readable(text)[: offsets[-1]]
 
 

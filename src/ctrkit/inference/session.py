@@ -68,11 +68,12 @@ class Session:
             vocabulary = self.layout.coded[fed[OWNERS][place]].vocabulary
             if (fold := folded(text)) and checksum(fold) not in self._ambiguous.get(vocabulary, ()):
                 cells[place] = fold
-        scores, again = self._run(fed | {CELLS: cells})
-        # A rare value keeps its own target encoding, and never takes that of another rare one.
-        if (is_worse := (again <= UNKNOWN_CODE) & (again != codes)).any():
-            scores, again = self._run(fed | {CELLS: np.where(is_worse, fed[CELLS], cells)})
-        return [scores, np.abs(again)]
+        # One row is enough to look up all the cells, and mostly none is found.
+        one_row = {name: tensor[:1] if tensor.ndim > 1 else tensor for name, tensor in fed.items()}
+        is_alias = (self._run(one_row | {CELLS: cells})[1] > UNKNOWN_CODE) & (codes <= UNKNOWN_CODE)
+        if is_alias.any():
+            scores, codes = self._run(fed | {CELLS: np.where(is_alias, cells, fed[CELLS])})
+        return [scores, np.abs(codes)]
 
     def _run(self, fed: dict[str, np.ndarray]) -> list[np.ndarray]:
         runtime = self._runtime or self._reopen()
