@@ -63,6 +63,8 @@ def prepared(data, **given):
         (texts([f"{n:08x}" for n in rng.integers(2**32, size=900)] * 3), "category"),
         (texts(["9.1", "10.2", "10.2.1", "11.0.3"] * HEAD), "category"),
         ([None] * HEAD + rng.normal(size=(HEAD, 3)).tolist(), "vector"),
+        (texts([None] * HEAD, pd.date_range("2025-01-01", periods=HEAD, freq="h")), "timestamp"),
+        (pa.array([None] * HEAD + [[0.5, n] for n in range(HEAD)]), "vector"),
         (SPIKY, "id and number"),
         (SPIKY * 10**6 + 1, "id"),
         (pd.Categorical(COUNTS), "id"),
@@ -93,6 +95,8 @@ def test_rows_that_are_alike_are_parsed_once(monkeypatch):
 def test_a_word_is_refused_where_numbers_were_promised():
     with pytest.raises(DataError, match=rf"row {HEAD} .*'x': 'sold' is not a number"):
         prepared(log_of(texts(PRICES, ["sold"])), numeric="x")
+    with pytest.raises(DataError, match="'1,234' is not a number"):
+        prepared(log_of(texts(PRICES, ["1,234"])))
     with pytest.raises(DataError, match=r"row 0 .*'x': 'sold' is not a number"):
         train(log_of(PRICES)).predict({"x": ["sold"], "score": [0.5]})
 

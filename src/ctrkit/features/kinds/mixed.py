@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 _CATEGORY, _NUMBER = CategoryKind(), NumberKind()
 _ANY_NUMBER = "0"  # in a vocabulary of words, it stands for all the numbers
 _CODE = r"^[0-9a-fA-F]{6,}$|^\d+(\.\d+){2,}$"  # a hash or a version, some of which are all digits
+_AMBIGUOUS = r"^[+-]?\d{1,3},\d{3}$"  # a thousand or a fraction, but no word
 _MANY_VALUES, _RECURRING = 10, 10
 _LEAST_SHARE = 0.02
 _PROBED = 300
@@ -202,7 +203,11 @@ def read_twice(column: Column, sample: Sample) -> Column:
     if codes.share(_CODE) > 0.5 and not sample.is_numeric:
         return as_category
     numbers, words = sample.split()
-    if not len(words.values) or not (number := _NUMBER.recognise(numbers)):
+    if (
+        not words.count
+        or words.share(_AMBIGUOUS) == 1
+        or not (number := _NUMBER.recognise(numbers))
+    ):
         return column
     is_minor = numbers.count < words.count and len(numbers.values) < len(words.values)
     is_stray = len(numbers.values) < _MANY_VALUES or numbers.count < _LEAST_SHARE * sample.count
