@@ -77,6 +77,12 @@ def test_training_and_inspection_judge_all_the_rows(values, kind):
     assert infer_schema(open_training_data(log, settings), settings).column("x").kind == kind
 
 
+def test_declared_columns_may_start_late():
+    late = [None] * HEAD
+    assert prepared(log_of(late + [[1, 2, 3]] * 9), vectors="x")[0].length == 3
+    assert prepared(log_of(late + ["a;b"] * 9), lists="x")[0].separator == ";"
+
+
 def test_every_format_starts_again_alike(tmp_path):
     log = pd.DataFrame(log_of(texts(*[PRICES] * 40, ["sold"], PRICES)))
     log.to_parquet(tmp_path / "a.parquet")

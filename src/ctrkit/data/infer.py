@@ -13,6 +13,7 @@ from ctrkit.data.groups import group_candidates
 from ctrkit.data.survey import SAMPLE_BYTES, Samples, Survey, joined, sample_rows, sample_text
 from ctrkit.errors import DataError, SettingsError
 from ctrkit.features import cells
+from ctrkit.features.kinds.base import Kind
 from ctrkit.features.kinds.registry import KINDS, declare_column, infer_column, kind_of
 from ctrkit.features.kinds.sample import Sample
 from ctrkit.features.names import is_group
@@ -86,6 +87,8 @@ def infer(
         first = Sample(name, sample[name], is_categorical=name in head.categoricals)
         judged = samples[name] = revised.get(name, first)
         if name in kinds:
+            if judged.is_empty and KINDS.get(kinds[name], Kind()).has_length:
+                judged = samples[name] = _first_filled(source, name) or judged
             column = declare_column(judged, kinds[name])
         elif not kind_of(column := infer_column(judged)).is_time and name == time:
             column = Column(name, "ignored", "only orders the rows")
@@ -197,6 +200,12 @@ def _head(source: Source, names: list[str], labels: list[str]) -> _Head:
     if not rows:
         raise DataError(f"{source.name} has no rows")
     return _Head({name: joined(arrays) for name, arrays in pieces.items()}, categoricals, is_whole)
+
+
+def _first_filled(source: Source, name: str) -> Sample | None:
+    """Returns the first block of a column that has any value."""
+    samples = (Sample(name, sample_text(block.batch[name])) for block in source.blocks([name]))
+    return next((sample for sample in samples if not sample.is_empty), None)
 
 
 def _first_time(source: Source, column: Column, sample: dict[str, pa.Array]) -> float:

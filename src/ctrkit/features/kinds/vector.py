@@ -132,7 +132,7 @@ class VectorKind(Kind):
         with suppress(CellError):
             if length := _usual_length(as_lists(sample.cells, separator)[0]):
                 return replace(column, separator=separator, length=length)
-        raise DataError(f"column {column.name!r} holds no vector in its first rows")
+        raise DataError(f"column {column.name!r} holds no vector")
 
     def read(self, column: Column, raw: pa.Array, encode: Encode) -> dict[Key, Values]:
         lengths, values = as_vectors(raw, column.separator, column.length)
