@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ctrkit.errors import DataError
 from ctrkit.io.part import Part, block_rows, without_pandas_index
-from ctrkit.io.structs import MOST_FIELDS, is_weight, nested_in
+from ctrkit.io.structs import MOST_FIELDS, is_missing, is_weight, nested_in
 from ctrkit.io.types import binary_text
 
 _ARRAYS = (pa.Array, pa.ChunkedArray)
@@ -81,7 +81,7 @@ def as_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
         values = values.sparse.to_dense()
     try:
         if _holds_objects(values) and isinstance(_first(values), Mapping):
-            return _from_dicts([None if _is_null(value) else value for value in values])
+            return _from_dicts([None if is_missing(value) else value for value in values])
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # mixed types, or integers past 64 bits
         texts = [_as_text(value) for value in values]
@@ -101,13 +101,7 @@ def _may_nest(values: Any) -> bool:
 
 
 def _first(values: Any) -> Any:
-    return next((value for value in values if not _is_null(value)), None)
-
-
-def _is_null(value: Any) -> bool:
-    if isinstance(value, float):
-        return value != value
-    return value is None or type(value).__name__ in ("NAType", "NaTType")
+    return next((value for value in values if not is_missing(value)), None)
 
 
 def _from_dicts(dicts: list[Any]) -> pa.Array:
@@ -139,4 +133,4 @@ def _as_text(value: Any) -> Any:
         return f"PT{value / np.timedelta64(1, 's'):f}S"
     if hasattr(value, "to_timestamp"):  # a pandas period
         value = value.to_timestamp()
-    return None if _is_null(value) else str(value).lower() if type(value) is bool else str(value)
+    return None if is_missing(value) else str(value).lower() if type(value) is bool else str(value)

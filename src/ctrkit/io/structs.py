@@ -24,9 +24,15 @@ def nested_in(schema: Iterable[pa.Field]) -> Nested:
     }
 
 
+def is_missing(value: Any) -> bool:
+    if isinstance(value, float):
+        return value != value
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
 def is_weight(value: Any) -> bool:
     """Whether an object of such values is a weighted list rather than a record."""
-    return value is None or (isinstance(value, Real | Decimal) and not isinstance(value, bool))
+    return is_missing(value) or (isinstance(value, Real | Decimal) and not isinstance(value, bool))
 
 
 def holder_of(name: str, columns: Iterable[str]) -> str | None:
@@ -59,7 +65,7 @@ def field_of(cells: pa.Array, path: str, read: Callable[[pa.Array], pa.Array] = 
 
 
 def value_in(row: Mapping[Any, Any], path: str, absent: Any) -> Any:
-    """Does the same for a Python row, where only a field of a record may be left out."""
+    """Does the same for a Python row, or returns `absent` if nothing in it could have the field."""
     if path in row:
         return row[path]
     names = {str(key): key for key in row}
@@ -70,7 +76,7 @@ def value_in(row: Mapping[Any, Any], path: str, absent: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return value_in(value, path[len(name) + 1 :], None)
-    return None if value is None or (isinstance(value, float) and value != value) else absent
+    return None if is_missing(value) else absent
 
 
 def _leaves(name: str, kind: pa.DataType) -> list[str]:
