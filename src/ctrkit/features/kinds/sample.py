@@ -58,7 +58,8 @@ class Sample:
 
     def split(self) -> tuple["Sample", "Sample"]:
         """Returns the cells that are numbers, in any spelling, and those that are words."""
-        words = self.values.filter(numbers_and_words(self.values, self.has_decimal_commas)[1])
+        starts = pc.utf8_slice_codeunits(self.values, 0, 1000)  # the parser refuses a huge cell
+        words = self.values.filter(numbers_and_words(starts, self.has_decimal_commas)[1])
         is_word = pc.is_in(self.cells, words)
         numbers = self.cells.filter(pc.invert(is_word))
         return Sample(self.name, numbers), Sample(self.name, self.cells.filter(is_word))
