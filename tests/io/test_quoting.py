@@ -27,6 +27,8 @@ def queries(path, delimiter, changes, rows=3000, newline="\n"):
         {2500: '"red shoes', 2900: '"blue hat'},
         {2500: '"red shoes', 2501: '"blue hat'},
         {2500: '"red shoes', 2900: 'pizza 12"'},
+        {2500: '"red shoes', 2502: 'pizza 12"'},
+        {2500: '"red" shoes'},
         {2500: '"red shoes'},
         {2500: '"red"shoes'},
     ],
@@ -34,6 +36,14 @@ def queries(path, delimiter, changes, rows=3000, newline="\n"):
 def test_broken_quoting_is_refused_with_its_line(changes, newline, tmp_path):
     with pytest.raises(DataError, match="line 2502: a quote is never closed"):
         queries(tmp_path / "a.csv", ",", changes, newline=newline)
+
+
+@pytest.mark.parametrize("first", [5, 2500])
+def test_a_backslash_escapes_a_quote_only_in_a_file_that_needs_it(first, tmp_path):
+    spark = [r'"27\" screen"', r'"say \"hi\", ok"', r'"a,\\"', r"C:\dir"]
+    found = queries(tmp_path / "a.csv", ",", dict(enumerate(spark, first)))
+    assert found[first : first + 4] == ['27" screen', 'say "hi", ok', "a,\\", r"C:\dir"]
+    assert queries(tmp_path / "a.csv", ",", {first: r'"C:\dir\"'})[first] == "C:\\dir\\"
 
 
 @pytest.mark.parametrize("first", [5, 2500])

@@ -1,18 +1,19 @@
 """Following a CSV file's quotes. Arrow forgives broken ones, and so loses rows."""
 
 import csv
+import re
 from typing import Any
 
 import numpy as np
 
 from ctrkit._runtime.jit import kernel, unsigned
 
-_QUOTE, _FEED, _RETURN, _SPACE, _BACKSLASH = b'"\n\r \\'
-_CELL_START, _PLAIN, _QUOTED, _AFTER_QUOTE = range(4)
+_QUOTE, _FEED, _RETURN, _SPACE = b'"\n\r '
+_CELL_START, _PLAIN, _QUOTED, _AFTER_QUOTE, _PADDING = range(5)
 # A scan's state: its mode, the last byte, the line, the delimiters on it, the line on which a
 # quote opened, whether each line since is as wide as a row, and the line of the first fault.
 _MODE, _LAST, _LINE, _DELIMITERS, _OPENED, _IS_ROWS, _FAULT = range(7)
-_SWALLOWED_LINES = 3  # fewer may be prose that has a row's commas by chance
+_SWALLOWED_LINES = 2  # one may be prose that has a row's commas by chance
 
 
 class RowScanner:
@@ -21,6 +22,19 @@ class RowScanner:
     def __init__(self, delimiter: str, columns: int, is_quoted: bool) -> None:
         self._rule = ord(delimiter), columns, _QUOTE if is_quoted else -1
         self._state = np.zeros(7, np.int64)
+        self._has_escapes = False
+
+    def read(self, chunk: bytes) -> tuple[bytes, int]:
+        """Scan `chunk` and return it too, with quotes doubled where backslashes escaped them."""
+        if not self._has_escapes:
+            before = self._state.copy()
+            end = self.scan(chunk)
+            if not (self.broken_line and b'\\"' in chunk):
+                return chunk, end
+            # Spark writes \" for a quote. A file that is sound as it stands is not Spark's.
+            self._state, self._has_escapes = before, True
+        chunk = re.sub(rb'\\+"?', _unescaped, chunk)
+        return chunk, self.scan(chunk)
 
     def scan(self, chunk: bytes) -> int:
         """Return the place after the last row that ends in `chunk`, or 0. Empty ends the file."""
@@ -66,6 +80,11 @@ def has_quoted_cells(lines: list[str], delimiter: str) -> bool:
     return is_escaped or any(is_quoted[0]) or any(map(all, zip(*is_quoted[1:], strict=True)))
 
 
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    pairs, odd = divmod(len(match[0]) - 1, 2)
+    return b"\\" * pairs + b'"' * (1 + odd) if match[0].endswith(b'"') else match[0]
+
+
 @kernel
 def _is_odd(lines: Any, delimiter: int) -> bool:
     """Whether any quote spans lines or stands within a cell. Without branches, this is quick."""
@@ -89,16 +108,14 @@ def _scan(data: Any, state: Any, delimiter: int, columns: int, quote: int) -> in
         ends_cell = byte in (delimiter, _FEED, _RETURN)
         if mode == _QUOTED:
             mode = _AFTER_QUOTE if byte == _QUOTE else _QUOTED
-            if byte == _QUOTE and last == _BACKSLASH and line == opened:
-                is_rows = -1  # Spark writes \" for a quote, which loses no row
         elif mode == _AFTER_QUOTE and byte == _QUOTE:
             mode = _QUOTED
-        elif mode == _AFTER_QUOTE:
-            is_misplaced = not ends_cell and (line > opened or (byte != _SPACE and is_rows >= 0))
+        elif mode in (_AFTER_QUOTE, _PADDING):
+            is_misplaced = not ends_cell and (line > opened or byte != _SPACE)
             if is_misplaced or (is_rows > 0 and line - opened >= _SWALLOWED_LINES):
                 state[_FAULT] = opened + 1
                 return 0
-            mode = _CELL_START if ends_cell else _PLAIN
+            mode = _CELL_START if ends_cell else _PADDING
         elif mode == _CELL_START and byte == quote:
             mode, opened, is_rows = _QUOTED, line, 1
         else:

@@ -95,7 +95,9 @@ class TextFile(Part):
             first = stream.read(MAX_BYTES).removeprefix(codecs.BOM_UTF8)
             first = re.sub(rb"\A(?:[^\r\n]*(?:\r\n?|\n|\Z)){%d}" % skipped, b"", first)
             for chunk in chain([first], iter(partial(stream.read, MAX_BYTES), b""), [b""]):
-                end = scanner.scan(chunk)
+                if chunk.endswith(b"\\"):  # which may escape what follows
+                    chunk += stream.read(1)
+                chunk, end = scanner.read(chunk)
                 if line := scanner.broken_line:
                     self._refuse_quote(self._lines_before_start() + skipped + line)
                 piece = b"".join([rest, memoryview(chunk)[:end]]) if end else b""
