@@ -94,6 +94,13 @@ def test_requests_are_measured_and_their_sessions_stay_whole():
     assert pd.Series(lots).groupby(log["session_id"]).nunique().max() == 1
 
 
+def test_copies_hide_no_competition_and_rows_alike_by_chance_feign_none():
+    assert prepared(shuffled(pd.concat([requests()] * 2)))[0].groups == ("c7",)
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"distance": rng.integers(300, size=2000), "x": rng.integers(2, size=2000)})
+    assert not prepared(log.assign(click=rng.random(2000) < 0.1 + 0.7 * log["x"]))[0].groups
+
+
 def test_columns_that_recur_stay_features():
     rng, log = np.random.default_rng(0), click_log(6000)
     log["user_id"] = log["c1"] = rng.integers(600, size=len(log))

@@ -103,6 +103,7 @@ class _Sample:
 
     column: Column
     rows: Rows
+    competes: bool
 
     @cached_property
     def values(self) -> Tie:
@@ -150,17 +151,6 @@ class _Sample:
         rate = float(self.rows[LABEL].mean())
         return min(rate, 1 - rate) * self.size
 
-    @cached_property
-    def competes(self) -> bool:
-        """Whether a click on one row makes the others less likely to have one."""
-        if self.size <= 1:
-            return False
-        labels, sizes = self.rows[LABEL].astype(np.float64), self.values.sizes
-        residuals = labels - labels.mean()
-        products = np.square(self.values.sums(residuals)).sum() - residuals @ residuals
-        chance = residuals.var() * np.sqrt(2 * sizes @ (sizes - 1))
-        return bool(products < -_SIGNIFICANT * chance)
-
     @property
     def is_quantity(self) -> bool:
         """Whether a number has fractions, or its larger values have another click rate."""
@@ -188,9 +178,25 @@ def _samples(
     samples = {}
     for name in candidates:
         rows = Rows.concatenate(pieces[name])
-        firsts = np.unique(rows[_FINGERPRINT] + rows[group_key(name)], return_index=True)[1]
-        samples[name] = _Sample(schema.column(name), rows.take(firsts))
+        alike = rows[_FINGERPRINT] + rows[group_key(name)]
+        distinct = rows.take(np.unique(alike, return_index=True)[1])
+        # Copies hide a competition. Dropping rows that are alike by chance, and so may differ in
+        # label, would feign one.
+        are_copies = len(np.unique(alike + (rows[LABEL] > 0))) == len(distinct)
+        competes = _competes(distinct if are_copies else rows, name)
+        samples[name] = _Sample(schema.column(name), distinct, competes)
     return samples
+
+
+def _competes(rows: Rows, name: str) -> bool:
+    """Whether a click on one of a value's rows makes the others less likely to have one."""
+    if not len(rows):
+        return False
+    values, labels = Tie(rows[group_key(name)]), rows[LABEL].astype(np.float64)
+    residuals = labels - labels.mean()
+    products = np.square(values.sums(residuals)).sum() - residuals @ residuals
+    chance = residuals.var() * np.sqrt(2 * values.sizes @ (values.sizes - 1))
+    return bool(chance and products < -_SIGNIFICANT * chance)
 
 
 def _is_even(counts: np.ndarray) -> bool:
