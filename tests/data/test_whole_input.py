@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from ctrkit import DataError
+from ctrkit import DataError, Scorer
 from ctrkit._runtime.reporter import Reporter
 from ctrkit.data import survey
 from ctrkit.data.dataset import prepare
@@ -52,6 +52,7 @@ def prepared(data, **given):
         (texts(["unlisted"] * HEAD, PRICES), "mixed"),
         (texts([f"${price:,.2f}" for price in 100 * PRICES], ["free"] * 900), "mixed"),
         (texts([f"{price:.2f}".replace(".", ",") for price in PRICES], ["-"] * 900), "mixed"),
+        (texts(["1.234,50", "12,50", "7,00", "999,99"] * HEAD), "number"),
         (texts(COUNTS, ["50+"] * 20), "id and number"),
         (texts(COUNTS, [f"V{count}" for count in COUNTS]), "id and number"),
         (texts([None] * HEAD, PRICES), "number"),
@@ -75,6 +76,22 @@ def test_training_and_inspection_judge_all_the_rows(values, kind):
     log, settings = log_of(values), make_settings({})
     assert prepared(log)[0].kind == kind
     assert infer_schema(open_training_data(log, settings), settings).column("x").kind == kind
+
+
+def test_versions_are_not_fractions():
+    log, settings = log_of(["3.1", "3.10", "3.9"] * 100), make_settings({})
+    log["app_version"] = log["x"]
+    schema = infer_schema(open_training_data(log, settings), settings)
+    assert [schema.column(name).kind for name in ("x", "app_version")] == ["number", "category"]
+
+
+def test_amounts_with_thousands_points_score_alike_everywhere(tmp_path):
+    model, rows = train(log_of(100 * PRICES)), {"x": ["1.234,50", "2.000,5 €"], "score": [0.5] * 2}
+    expected = model.predict(rows | {"x": [1234.5, 2000.5]})
+    np.testing.assert_array_equal(model.predict(rows), expected)
+    model.export(tmp_path / "model.onnx")
+    scored = Scorer(tmp_path / "model.onnx").predict(pd.DataFrame(rows).to_dict("records"))
+    np.testing.assert_allclose(scored, expected, atol=1e-5)
 
 
 def test_declared_columns_may_start_late():

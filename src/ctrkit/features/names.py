@@ -34,6 +34,10 @@ def is_id(name: str) -> bool:
     return any(word in ID_WORDS or word.endswith("id") for word in name_words(name)[-1:])
 
 
+def is_version(name: str) -> bool:
+    return name_words(name)[-1:] in (["version"], ["ver"])
+
+
 def is_numbered(name: str) -> bool:
     """Whether integers under this name would be ids."""
     words = name_words(name)

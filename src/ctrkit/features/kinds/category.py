@@ -15,7 +15,7 @@ from ctrkit.features.fields.base import Field, Fitting
 from ctrkit.features.fields.categories import Category
 from ctrkit.features.kinds.base import Encode, Kind, category_text
 from ctrkit.features.kinds.sample import Sample
-from ctrkit.features.names import is_numbered
+from ctrkit.features.names import is_numbered, is_version
 from ctrkit.features.numbers import NUMBER
 from ctrkit.features.profile import Profile
 from ctrkit.features.rows import Key, Values
@@ -49,6 +49,8 @@ class CategoryKind(Kind):
         if _is_flag(sample) and sample.share(NUMBER) < 1:
             return column("true or false", ignore_case=True)
         if sample.is_numeric:
+            if is_version(sample.name) and sample.share(r"^\d+\.[1-9]0$"):
+                return column("versions, of which 3.1 is not 3.10")
             is_code = sample.share(r"^0\d|^\d+[eE]\d{3}")
             return column("digits that are codes, such as with leading zeros") if is_code else None
         return None
