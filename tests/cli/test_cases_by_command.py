@@ -29,7 +29,7 @@ CASES = [
     test_training.test_a_large_penalty_shrinks_the_table,
     test_training.test_a_sorted_log_trains_as_well_as_a_shuffled_one,
     test_input.test_an_id_is_the_same_as_integer_text_or_float,
-    test_input.test_a_late_word_among_numbers_names_file_line_column_and_value,
+    test_input.test_a_late_word_among_declared_numbers_names_file_line_column_and_value,
     test_inference.test_useless_and_leaking_columns_are_left_out_unless_declared,
     test_models.test_numbers_of_any_scale_beside_a_category,
     test_models.test_a_row_scores_the_same_alone_after_batch_norm,

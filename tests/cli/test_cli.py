@@ -121,6 +121,13 @@ def test_help_has_panels_with_the_common_options_first(command):
     assert "[default: utf-8]" in " ".join(text.split())
 
 
+@pytest.mark.parametrize("command", ["train", "predict", "evaluate", "serve", "demo", "models"])
+def test_help_shows_no_python_types(command):
+    text = CliRunner().invoke(app, [command, "--help"]).output
+    assert "Common options" in text
+    assert not re.search("<(str|list|class|int|float)", text)
+
+
 def test_demo(cli, tmp_path):
     assert cli("demo", "--rows", 12_000, "--out", tmp_path, "--json")["auc"] > 0.6
     assert "Drift from the training data" in (tmp_path / "report.html").read_text("utf-8")

@@ -131,7 +131,7 @@ def compare(
     show({"models": results}, describe_comparison(results), as_json)
 
 
-@app.command()
+@app.command(cls=PanelledCommand)
 @with_sql
 def predict(
     context: typer.Context,
@@ -193,7 +193,7 @@ def inspect(
         show(*inspect_data(data, valid, configured(settings, config)), as_json)
 
 
-@app.command()
+@app.command(cls=PanelledCommand)
 def models(as_json: Json = False) -> None:
     """List the models, and the training flags that each adds."""
     from ctrkit.cli.catalogue import catalogue
@@ -202,7 +202,7 @@ def models(as_json: Json = False) -> None:
     show(*catalogue(), as_json)
 
 
-@app.command()
+@app.command(cls=PanelledCommand)
 def demo(
     out: Annotated[
         str, typer.Option(metavar="PATH", help="Folder for the log, model and report.")

@@ -1,6 +1,7 @@
 """Command-line flags made from the declared settings."""
 
 import inspect
+import re
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, wraps
@@ -43,7 +44,10 @@ class PanelledCommand(TyperCommand):
         for parameter in sorted(self.get_params(ctx), key=lambda p: p.name != "label"):
             usual = "Arguments" if parameter.param_type_name == "argument" else "Common options"
             title = getattr(parameter, "rich_help_panel", None) or usual
-            panels[title].append(parameter.get_help_record(ctx))
+            flag, text = parameter.get_help_record(ctx) or ("", "")
+            # Typer shows Python's types, which mean nothing in a shell.
+            flag = re.sub(" <.*>$", "" if usual == "Arguments" else " TEXT", flag)
+            panels[title].append((flag, text.removesuffix("  [default: <class 'list'>]")))
         for title, records in panels.items():
             if records:
                 with formatter.section(title):
