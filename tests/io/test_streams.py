@@ -47,6 +47,8 @@ def test_a_fault_in_a_stream_names_its_row_and_a_spent_iterator_is_refused(model
         model.predict(frames)
     with pytest.raises(DataError, match="only once"):
         model.predict(frames)
+    with pytest.raises(TypeError, match="put single rows in a list"):
+        model.predict(iter(LOG.to_dict("records")))
     assert not len(model.predict(TABLE[:0].to_reader()))
 
 

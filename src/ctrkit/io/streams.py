@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ctrkit.errors import DataError
@@ -99,6 +100,8 @@ def _is_table(data: Any) -> bool:
 
 def _batches(frames: Iterable[Any]) -> Iterator[pa.RecordBatch]:
     for frame in frames:
+        if isinstance(frame, dict) and any(map(np.isscalar, frame.values())):
+            raise TypeError("a stream yields tables or lists of rows; put single rows in a list")
         part, is_empty = Frame(frame), True
         for batch in part.batches(part.columns):
             is_empty = False
