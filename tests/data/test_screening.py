@@ -40,7 +40,7 @@ def test_a_perfect_predictor_is_pointed_out(leak, cli, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("changed", "message"),
     [
-        ({"site": VALID["site"].str.upper()}, "100% of its values were never seen"),
+        ({"site": VALID["site"] + "x"}, "100% of its values were never seen"),
         (
             {"price": VALID["price"] * 100},
             "'price' differs between training and validation: its median",
