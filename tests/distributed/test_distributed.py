@@ -160,7 +160,8 @@ def test_a_mistake_in_one_share_stops_all_and_names_its_line(folder):
     (folder / "bad.csv").write_text(
         (folder / "log.csv").read_text() + "1,s1,free,3,a,2025-01-01,0\n"
     )
-    ended = torchrun(folder, 2, "-m", "ctrkit", "train", "bad.csv", "--label", "click")
+    flags = "--label=click", "--numeric=price"
+    ended = torchrun(folder, 2, "-m", "ctrkit", "train", "bad.csv", *flags)
     assert ended.returncode
     assert "error: bad.csv, line 1502, column 'price'" in ended.stderr
 
