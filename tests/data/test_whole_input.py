@@ -85,9 +85,10 @@ def test_versions_are_not_fractions():
     assert [schema.column(name).kind for name in ("x", "app_version")] == ["number", "category"]
 
 
-def test_amounts_with_thousands_points_score_alike_everywhere(tmp_path):
-    model, rows = train(log_of(100 * PRICES)), {"x": ["1.234,50", "2.000,5 €"], "score": [0.5] * 2}
-    expected = model.predict(rows | {"x": [1234.5, 2000.5]})
+def test_amounts_with_continental_thousands_score_alike_everywhere(tmp_path):
+    model = train(log_of(100 * PRICES))
+    rows = {"x": ["1.234,50", "2.000,5 €", "3 100,25", "4\u00a0000"], "score": [0.5] * 4}
+    expected = model.predict(rows | {"x": [1234.5, 2000.5, 3100.25, 4000]})
     np.testing.assert_array_equal(model.predict(rows), expected)
     model.export(tmp_path / "model.onnx")
     scored = Scorer(tmp_path / "model.onnx").predict(pd.DataFrame(rows).to_dict("records"))

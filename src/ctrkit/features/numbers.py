@@ -20,8 +20,11 @@ _CURRENCY, _GROUPED = "[$€£¥₹]", r"\d{1,3}(,\d{3})+\.\d+"
 # A number as a spreadsheet shows it.
 FORMATTED = rf"^[+-]?({_CURRENCY} ?-?\d[\d,.]*|\d[\d,.]* ?({_CURRENCY}|%)|{_GROUPED})$"
 _HAS_THOUSANDS = rf"^[+-]?(\$\d{{1,3}}(,\d{{3}})+$|\D*{_GROUPED})"
-# 1.234,50 as continental Europe writes it.
-POINTED = rf"^[+-]?({_CURRENCY} ?)?[1-9]\d{{0,2}}(\.\d{{3}})+,\d\d?( ?{_CURRENCY})?$"
+_GAPS = "\u00a0\u202f"  # the no-break spaces that spreadsheets put between thousands
+_MARKS = f". {_GAPS}"
+# 1.234,50 and 1 234,50. Without the comma, a point or a plain space could mean something else.
+_THOUSANDS = rf"([{_MARKS}]\d{{3}})+,\d\d?|([{_GAPS}]\d{{3}})+"
+CONTINENTAL = rf"^[+-]?({_CURRENCY} ?)?[1-9]\d{{0,2}}({_THOUSANDS})([ {_GAPS}]?{_CURRENCY})?$"
 _MOST_PIECES = 6  # between the marks of one number
 _AS_CATEGORY = "; mend it, or declare the column with --categorical"
 LARGEST = float(np.finfo(np.float32).max)
@@ -70,8 +73,8 @@ def as_float32(numbers: np.ndarray) -> np.ndarray:
 
 def _respelled(text: pa.Array, decimal_comma: bool) -> pa.Array:
     """Rewrites amounts, percentages and decimal commas as plain numbers."""
-    if (is_pointed := pc.match_substring_regex(text, POINTED)).true_count:
-        text = pc.if_else(is_pointed, pc.replace_substring(text, ".", ""), text)
+    if (is_continental := pc.match_substring_regex(text, CONTINENTAL)).true_count:
+        text = pc.if_else(is_continental, pc.replace_substring_regex(text, f"[{_MARKS}]", ""), text)
     if pc.match_substring_regex(text, FORMATTED).true_count:
         text = _unformatted(text)
     if pc.any(pc.match_substring(text, ",")).as_py():
@@ -95,7 +98,7 @@ def respelled_onnx(graph: Graph, text: Value, decimal_comma: np.ndarray) -> Valu
             graph.StringConcat, (graph.take(pieces, at, -1) for at in range(_MOST_PIECES))
         )
 
-    text = graph.Where(graph.matches(text, POINTED), without(text, "."), text)
+    text = graph.Where(graph.matches(text, CONTINENTAL), without(text, _MARKS), text)
     is_formatted = graph.matches(text, FORMATTED)
     is_grouped = graph.And(is_formatted, graph.matches(text, f"{_HAS_THOUSANDS}.*"))
     scale = graph.Where(graph.matches(text, ".*%"), graph.text("e-2"), graph.text(""))

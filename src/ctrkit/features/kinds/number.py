@@ -34,7 +34,7 @@ from ctrkit.features.fields.base import (
 )
 from ctrkit.features.kinds.base import Encode, Kind, SavedRows, Slices, slices_from
 from ctrkit.features.kinds.sample import MOSTLY, Sample
-from ctrkit.features.numbers import FORMATTED, LARGEST, NUMBER, POINTED, as_float32, as_numbers
+from ctrkit.features.numbers import CONTINENTAL, FORMATTED, LARGEST, NUMBER, as_float32, as_numbers
 from ctrkit.features.profile import Profile
 from ctrkit.features.quantities import as_quantities
 from ctrkit.features.rows import Key, Rows, Values
@@ -206,7 +206,10 @@ class NumberKind(Kind):
             return column("has fractions")
         if sample.share(f"{NUMBER}|{FORMATTED}") >= MOSTLY:
             return column("amounts or percentages")
-        if sample.share(rf"^[+-]?\d+(,\d+)?$|{POINTED}") >= MOSTLY and sample.has_decimal_commas:
+        if (
+            sample.share(rf"^[+-]?\d+(,\d+)?$|{CONTINENTAL}") >= MOSTLY
+            and sample.has_decimal_commas
+        ):
             return column("has decimal commas", decimal_comma=True)
         return None
 

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from ctrkit._runtime.forking import cached_property
 from ctrkit.features.lists import is_list
-from ctrkit.features.numbers import NUMBER, POINTED, as_numbers, numbers_and_words
+from ctrkit.features.numbers import CONTINENTAL, NUMBER, as_numbers, numbers_and_words
 
 # A few stray cells do not change a column's kind. Among numbers they are words; elsewhere, errors.
 MOSTLY = 0.98
@@ -67,7 +67,7 @@ class Sample:
     @property
     def has_decimal_commas(self) -> bool:
         """Whether some cell has a comma that cannot mark thousands."""
-        return self.share(rf"^[+-]?\d+,(\d\d?|\d{{4,}})$|^-?0,\d+$|{POINTED}") > 0
+        return self.share(rf"^[+-]?\d+,(\d\d?|\d{{4,}})$|^-?0,\d+$|{CONTINENTAL}") > 0
 
     def commonest(self, least: int) -> list[str]:
         """Returns the values that occur so often, the commonest first."""
