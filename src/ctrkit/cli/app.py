@@ -51,9 +51,9 @@ SettingsOut = Annotated[
     str | None,
     typer.Option(metavar="PATH", help="Also write a TOML file for --config that repeats the run."),
 ]
+command = partial(app.command, cls=PanelledCommand)
 training_command = partial(
-    app.command,
-    cls=PanelledCommand,
+    command,
     context_settings={"ignore_unknown_options": True},  # they may be model-specific
     epilog="A setting that shows no default is off, or chosen from the data by --preset. "
     "`ctrkit models` lists the model-specific flags.",
@@ -131,7 +131,7 @@ def compare(
     show({"models": results}, describe_comparison(results), as_json)
 
 
-@app.command(cls=PanelledCommand)
+@command()
 @with_sql
 def predict(
     context: typer.Context,
@@ -158,7 +158,7 @@ def predict(
     show({"rows": rows, "out": str(path)}, f"Wrote {rows:,} probabilities to {path}.", as_json)
 
 
-for command in (
+for function in (
     evaluation.evaluate,
     evaluation.explain,
     evaluation.report,
@@ -167,10 +167,10 @@ for command in (
     deployment.export,
     deployment.serve,
 ):
-    app.command(cls=PanelledCommand)(command)
+    command()(function)
 
 
-@app.command(cls=PanelledCommand)
+@command()
 @with_settings(only=READING)
 def inspect(
     data: Annotated[
@@ -193,7 +193,7 @@ def inspect(
         show(*inspect_data(data, valid, configured(settings, config)), as_json)
 
 
-@app.command(cls=PanelledCommand)
+@command()
 def models(as_json: Json = False) -> None:
     """List the models, and the training flags that each adds."""
     from ctrkit.cli.catalogue import catalogue
@@ -202,7 +202,7 @@ def models(as_json: Json = False) -> None:
     show(*catalogue(), as_json)
 
 
-@app.command(cls=PanelledCommand)
+@command()
 def demo(
     out: Annotated[
         str, typer.Option(metavar="PATH", help="Folder for the log, model and report.")
