@@ -16,14 +16,9 @@ import pyarrow.compute as pc
 
 from ctrkit._runtime.forking import cached_property
 from ctrkit._runtime.jit import kernel, unsigned
+from ctrkit.features.spans import text_bytes
 from ctrkit.features.spellings import FLAGS
-from ctrkit.features.vocabulary import (
-    FIRST_CODE,
-    MISSING_CODE,
-    UNKNOWN_CODE,
-    Vocabulary,
-    text_bytes,
-)
+from ctrkit.features.vocabulary import FIRST_CODE, MISSING_CODE, UNKNOWN_CODE, Vocabulary
 
 _UPPER_A, _UPPER_Z, _PLUS, _DOT = b"AZ+."
 _MORE = 2

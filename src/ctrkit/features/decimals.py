@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ctrkit._runtime.jit import kernel, signed, unsigned
 from ctrkit.features.cells import MISSING
-from ctrkit.features.vocabulary import readable, spells_missing
+from ctrkit.features.spans import readable, spells_missing
 
 _LEAST_CELLS = 1025  # more than a `Scorer` reads at once, so that it never waits for a compiler
 # So many digits and their power of ten are exact in float64, so the quotient is rounded rightly.

@@ -6,19 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ctrkit._runtime.jit import inline, kernel, signed, unsigned
+from ctrkit._runtime.jit import kernel, signed, unsigned
 from ctrkit._runtime.simd import prefetch
-from ctrkit.features.cells import MISSING
+from ctrkit.features.spans import LOW_BITS, hash_spans, murmur3, spans_of, strings_of, text_bytes
 
 UNKNOWN_CODE, MISSING_CODE, FIRST_CODE = 0, 1, 2
 # Of a digest's high half. With a seed near the low half's 0, the two would often collide together.
 HIGH_SEED = 0x5BD1E995
-
-# A missing value's spelling fits in one integer, which is quicker to compare than text.
-_MISSING_WORDS = tuple(int.from_bytes(word.encode(), "big") for word in MISSING)
-_LONGEST_MISSING = max(map(len, MISSING))
-_DOT, _ZERO, _NINE, _MINUS, _SPACE, _UPPER_A, _UPPER_Z = b".09- AZ"
-_LOW_BITS = 0xFFFFFFFF
 
 
 class Vocabulary:
@@ -49,7 +43,7 @@ class Vocabulary:
 
     def values(self) -> pa.Array:
         """Returns the text of each code from `FIRST_CODE` on, which for a hidden value is empty."""
-        values = _strings(self._offsets[: self._size + 1], self._bytes)
+        values = strings_of(self._offsets[: self._size + 1], self._bytes)
         if self._recalled is None:
             return values
         recalled, sources = self._recalled.values(), np.arange(self._size)
@@ -63,7 +57,7 @@ class Vocabulary:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Vocabulary":
         """Raises ValueError for offsets out of order or range, and for a repeated value."""
-        values = _strings(state["offsets"], state["text"])
+        values = strings_of(state["offsets"], state["text"])
         values.validate(full=True)
         vocabulary = cls._of(values, state.get("digests", np.empty(0, np.int64)))
         codes = vocabulary._find(values)
@@ -89,7 +83,7 @@ class Vocabulary:
         return hiding
 
     def encode(self, text: pa.Array, *, grow: bool) -> np.ndarray:
-        data, spans = _spans(text)
+        data, spans = spans_of(text)
         if grow:
             self.derived.clear()
             self._reserve(self._size + len(text), int(self._offsets[self._size]) + text.nbytes)
@@ -103,7 +97,7 @@ class Vocabulary:
 
     def absorb(self, state: dict[str, Any]) -> np.ndarray:
         """Learn another vocabulary's values, and return the code here of each of its codes."""
-        found = self.encode(_strings(state["offsets"], state["text"]), grow=True)
+        found = self.encode(strings_of(state["offsets"], state["text"]), grow=True)
         return np.concatenate([np.arange(FIRST_CODE, dtype=np.int32), found])
 
     def checksum(self) -> int:
@@ -147,7 +141,7 @@ class Vocabulary:
         offsets, data = text_bytes(values)
         spans = np.empty((len(values), 3), np.int64)
         spans[:, 0], spans[:, 1] = offsets[:-1], offsets[1:]
-        _hash_spans(data, spans)
+        hash_spans(data, spans)
         return self._codes(data, spans, False)
 
     def _codes(self, data: np.ndarray, spans: np.ndarray, grow: bool) -> np.ndarray:
@@ -178,7 +172,7 @@ class Hashing:
         return {"buckets": self.buckets}
 
     def encode(self, text: pa.Array, *, grow: bool) -> np.ndarray:
-        start, end, hashes = _spans(text)[1].T
+        start, end, hashes = spans_of(text)[1].T
         codes = np.where(start == end, MISSING_CODE, FIRST_CODE + hashes % self.buckets)
         return codes.astype(np.int32)
 
@@ -201,18 +195,6 @@ def with_room(array: np.ndarray, size: int) -> np.ndarray:
     return larger
 
 
-def _strings(offsets: np.ndarray, text: np.ndarray) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
-    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
-
-
-def text_bytes(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The inverse of `_strings`."""
-    _, offsets, text = values.buffers()
-    offsets = np.frombuffer(offsets, np.int64, values.offset + len(values) + 1)[values.offset :]
-    return offsets, readable(text)[: offsets[-1]]
-
-
 def _hidden(offsets: np.ndarray) -> np.ndarray:
     return np.flatnonzero(offsets[:-1] == offsets[1:])
 
@@ -222,94 +204,6 @@ def _indexed(entries: np.ndarray, values: int) -> np.ndarray:
     slots = np.zeros(1 << (3 * values // 2).bit_length(), np.uint64)
     _reindex(entries, slots)
     return slots
-
-
-def _spans(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the array's bytes, and each value's start, end and hash. A missing value is empty."""
-    validity, offsets, data = text.buffers()
-    offset_type = np.int64 if pa.types.is_large_string(text.type) else np.int32
-    bounds = np.frombuffer(offsets, offset_type, text.offset + len(text) + 1)[text.offset :]
-    data, validity = (readable(buffer) for buffer in (data, validity))
-    spans = np.empty((len(text), 3), np.int64)
-    _find_spans(data, bounds.astype(np.int64), validity, text.offset, spans)
-    return data, spans
-
-
-def readable(buffer: pa.Buffer | None) -> np.ndarray:
-    array = np.frombuffer(buffer or b"", np.uint8)
-    array.flags.writeable = False  # one array type, so one compilation
-    return array
-
-
-@kernel
-def _find_spans(data: Any, bounds: Any, validity: Any, first_bit: int, spans: Any) -> None:
-    for cell in range(len(spans)):
-        start, end, bit = bounds[cell], bounds[cell + 1], first_bit + cell
-        if len(validity) and not validity[bit >> 3] >> (bit & 7) & 1:
-            end = start
-        while start < end and data[unsigned(start)] <= _SPACE:
-            start += 1
-        while start < end and data[unsigned(end - 1)] <= _SPACE:
-            end -= 1
-        if end - start <= _LONGEST_MISSING and spells_missing(data, start, end):
-            end = start
-        elif data[unsigned(end - 1)] == _ZERO:
-            end = _end_of_integer(data, start, end)
-        spans[cell, 0], spans[cell, 1], spans[cell, 2] = start, end, _murmur3(data, start, end, 0)
-
-
-@kernel
-def _hash_spans(data: Any, spans: Any) -> None:
-    for span in spans:
-        span[2] = _murmur3(data, span[0], span[1], 0)
-
-
-@inline
-def spells_missing(data: Any, start: int, end: int) -> bool:
-    word = 0
-    for at in range(start, end):
-        letter = data[unsigned(at)]
-        word = word << 8 | (letter + 32 if _UPPER_A <= letter <= _UPPER_Z else letter)
-    return word in _MISSING_WORDS
-
-
-@inline
-def _end_of_integer(data: Any, start: int, end: int) -> int:
-    """Drop the `.0` that an integer gains when it passes through a column of floats."""
-    dot = end - 1
-    while dot > start and data[dot] == _ZERO:
-        dot -= 1
-    if dot == start or data[dot] != _DOT:
-        return end
-    for at in range(start + (data[start] == _MINUS), dot):
-        if not _ZERO <= data[at] <= _NINE:
-            return end
-    return dot
-
-
-@inline
-def _mix_word(word: Any) -> Any:
-    word = word * 0xCC9E2D51 & _LOW_BITS
-    return (word << 15 | word >> 17) * 0x1B873593 & _LOW_BITS
-
-
-@inline
-def _murmur3(data: Any, start: int, end: int, seed: int) -> int:
-    state, at = seed, start
-    while at + 4 <= end:
-        word = 0
-        for byte in range(4):
-            word |= signed(data[unsigned(at + byte)]) << 8 * byte
-        state ^= _mix_word(word)
-        state = ((state << 13 | state >> 19) * 5 + 0xE6546B64) & _LOW_BITS
-        at += 4
-    word = 0
-    for byte in range(end - at):
-        word |= signed(data[unsigned(at + byte)]) << 8 * byte
-    state ^= _mix_word(word) ^ (end - start)
-    state = (state ^ state >> 16) * 0x85EBCA6B & _LOW_BITS
-    state = (state ^ state >> 13) * 0xC2B2AE35 & _LOW_BITS
-    return state ^ state >> 16
 
 
 @kernel
@@ -332,8 +226,8 @@ def _look_up(
         by_digest = UNKNOWN_CODE  # counts only if no text matches
         while code == UNKNOWN_CODE and slots[unsigned(slot)]:
             entry = signed(slots[unsigned(slot)])
-            position = (entry & _LOW_BITS) - 1
-            if entry >> 32 & _LOW_BITS == hashed:
+            position = (entry & LOW_BITS) - 1
+            if entry >> 32 & LOW_BITS == hashed:
                 first = offsets[unsigned(position)]
                 same, at = offsets[unsigned(position + 1)] - first == length, 0
                 while same and at < length:
@@ -342,8 +236,8 @@ def _look_up(
                 if same:
                     code = FIRST_CODE + position
                 elif offsets[unsigned(position + 1)] == first:
-                    high = digests[unsigned(position)] >> 32 & _LOW_BITS
-                    if high == _murmur3(data, start, start + length, HIGH_SEED):
+                    high = digests[unsigned(position)] >> 32 & LOW_BITS
+                    if high == murmur3(data, start, start + length, HIGH_SEED):
                         by_digest = FIRST_CODE + position
             slot = slot + 1 & mask
         code = by_digest if code == UNKNOWN_CODE else code
@@ -367,9 +261,9 @@ def _hash_stored(
         if position >= 0:
             start, end = offsets[position], offsets[position + 1]
         if position >= 0 and start == end:
-            hashes[at] = digests[position] >> (32 if seed else 0) & _LOW_BITS
+            hashes[at] = digests[position] >> (32 if seed else 0) & LOW_BITS
         else:
-            hashes[at] = _murmur3(stored, start, end, seed)
+            hashes[at] = murmur3(stored, start, end, seed)
 
 
 @kernel
