@@ -7,8 +7,8 @@ import pytest
 import ctrkit
 from ctrkit.features.crosses import FeatureCross, KeyIndex, Part
 from ctrkit.features.fields.base import Out, Training
+from ctrkit.features.fields.numbers import PiecewiseLinear
 from ctrkit.features.fields.target_encoding import fit_target_encodings
-from ctrkit.features.kinds.number import PiecewiseLinear
 from ctrkit.features.rows import LABEL, LOT, Rows
 from ctrkit.models.registry import MODELS
 from tests.conftest import click_log

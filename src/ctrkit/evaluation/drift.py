@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ctrkit.features.fields.numbers import quantile_edges
 from ctrkit.features.kinds.mixed import MixedKind
-from ctrkit.features.kinds.number import quantile_edges
 from ctrkit.features.kinds.registry import kind_of
 from ctrkit.features.rows import Rows
 from ctrkit.features.schema import Schema
